@@ -1,0 +1,1 @@
+"""Codec, history, manager and the store interface."""

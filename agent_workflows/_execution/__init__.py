@@ -1,0 +1,1 @@
+"""The environment interface, runs, and the in-process driver."""

@@ -1,0 +1,1 @@
+"""Executors, ports, edges, the builder, events and drawing."""
