@@ -1,0 +1,42 @@
+"""What a transaction's function is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+Row = tuple[Any, ...]
+
+
+class Connection(ABC):
+    """Runs SQL with `?` placeholders."""
+
+    dialect: Literal["sqlite", "postgres"]
+
+    @abstractmethod
+    def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        """Run one statement and return its rows, if it has any."""
+
+    @abstractmethod
+    def executemany(self, sql: str, params: Iterable[Sequence[object]]) -> int:
+        """Run one statement for each set of parameters, and return how many rows changed in all."""
+
+    @abstractmethod
+    def lock(self, name: bytes) -> None:
+        """Keep out other write transactions that lock `name`, until this one ends."""
+
+    @abstractmethod
+    def roll_back(self) -> bool:
+        """For the pool: end any open transaction, and return whether the connection still works."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """For the pool: close the connection."""
+
+
+def encode_text(text: str) -> bytes:
+    """Prepare any text for a binary column. A text column refuses lone surrogates, and in PostgreSQL NUL too."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")

@@ -1,0 +1,158 @@
+"""SQLite in WAL mode."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from agent_workflows._errors import CheckpointStoreError, ConfigurationError
+from agent_workflows._sql.connection import Connection, Row
+from agent_workflows._sql.database import Database
+from agent_workflows._sql.schema import Schema, create_schemas, missing_schemas
+
+T = TypeVar("T")
+
+_APPLICATION_ID = int.from_bytes(b"AgWf")
+# With the default of 4096, rows a little over a third of a page leave a third of the file empty.
+_PAGE_SIZE = 8192
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another connection has held its lock for too long. Try again, or raise lock_timeout.",
+    sqlite3.SQLITE_FULL: "Free some disk space and try again.",
+    sqlite3.SQLITE_IOERR: "Check that the disk works and is not full.",
+    sqlite3.SQLITE_NOTADB: "The file was left as it is. Choose another path.",
+    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+    sqlite3.SQLITE_CANTOPEN: "Check that the path names a file in a directory that you can write to.",
+}
+
+
+def _primary_code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+class _SqliteConnection(Connection):
+    dialect = "sqlite"
+
+    def __init__(self, raw: sqlite3.Connection) -> None:
+        self._raw = raw
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        return self._raw.execute(sql, params).fetchall()
+
+    def executemany(self, sql: str, params: Iterable[Sequence[Any]]) -> int:
+        return self._raw.executemany(sql, params).rowcount
+
+    def lock(self, name: bytes) -> None:
+        """A write transaction already holds the whole file."""
+
+    def roll_back(self) -> bool:
+        try:
+            self._raw.rollback()
+        except sqlite3.Error:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._raw.close()
+
+
+class SqliteDatabase(Database):
+    """A file on a local disk, or `":memory:"`, which lasts until `aclose`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        schema: Schema | Sequence[Schema],
+        *,
+        synchronous: Literal["FULL", "NORMAL"] = "FULL",
+        lock_timeout: float = 30,
+    ) -> None:
+        if synchronous not in ("FULL", "NORMAL"):
+            raise ConfigurationError(f"synchronous must be 'FULL' or 'NORMAL', not {synchronous!r}.")
+        if not 0 <= lock_timeout <= 86_400:
+            raise ConfigurationError(f"lock_timeout must be from 0 to 86,400 seconds, not {lock_timeout!r}.")
+        super().__init__(schema, readers=4, writers=1)
+        # An absolute path survives a change of directory, and is never taken for a URI or a temporary database.
+        self._file = None if os.fspath(path) == ":memory:" else Path(path).absolute()
+        self._where = f"SQLite database {str(self._file or path)!r}"
+        self._synchronous = synchronous
+        self._lock_timeout = lock_timeout
+        # A database in memory is one connection, so its transactions take turns.
+        self._turn = nullcontext() if self._file else threading.Lock()
+
+    def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T:
+        try:
+            with self._turn, self._pool.borrow(self._connect) as connection:
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                result = function(connection)
+                connection.execute("COMMIT")
+                return result
+        except sqlite3.Error as error:
+            advice = _ADVICE.get(_primary_code(error), "")
+            raise CheckpointStoreError(f"The {self._where} failed: {error}. {advice}".rstrip()) from error
+
+    def _connect(self) -> Connection:
+        try:
+            if self._file:
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                # SQLite takes a file of one byte for an empty database, and would overwrite it.
+                if self._file.is_file() and self._file.stat().st_size == 1:
+                    raise self._foreign()
+            raw = sqlite3.connect(
+                self._file or ":memory:", timeout=self._lock_timeout, isolation_level=None, check_same_thread=False
+            )
+        except (OSError, ValueError) as error:
+            raise CheckpointStoreError(f"The {self._where} cannot be opened: {error}. Check the path.") from error
+        connection = _SqliteConnection(raw)
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _prepare(self, connection: Connection) -> None:
+        connection.execute(f"PRAGMA page_size = {_PAGE_SIZE}")
+        # Only look at first: a file that is refused stays as it was, and one that is ready needs no write lock.
+        connection.execute("BEGIN")
+        self._refuse_foreign(connection)
+        missing = missing_schemas(connection, self._schemas, self._where)
+        connection.execute("COMMIT")
+        connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+        connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        connection.execute("PRAGMA foreign_keys = ON")
+        self._use_wal(connection)
+        if missing:
+            connection.execute("BEGIN IMMEDIATE")
+            self._refuse_foreign(connection)
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            create_schemas(connection, missing, self._where)
+            connection.execute("COMMIT")
+
+    def _use_wal(self, connection: Connection) -> None:
+        # When two connections switch at once, SQLite fails one of them without waiting for the lock.
+        deadline = time.monotonic() + self._lock_timeout
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(0.005)
+
+    def _refuse_foreign(self, connection: Connection) -> None:
+        [(application,)] = connection.execute("PRAGMA application_id")
+        if application == _APPLICATION_ID:
+            return
+        [(user_version,)] = connection.execute("PRAGMA user_version")
+        if application or user_version or connection.execute("SELECT 1 FROM sqlite_master LIMIT 1"):
+            raise self._foreign()
+
+    def _foreign(self) -> CheckpointStoreError:
+        return CheckpointStoreError(
+            f"The {self._where} belongs to another application. The file was left as it is. Choose another path."
+        )
