@@ -17,8 +17,8 @@ from agent_workflows._sql.schema import Schema, create_schemas, missing_schemas
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"AgWf")
-# With the default of 4096, rows a little over a third of a page leave a third of the file empty.
-_PAGE_SIZE = 8192
+# With the default of 4096, rows of 1.4 KB leave a third of the file empty. Here they spill into pages that are full.
+_PAGE_SIZE = 1024
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another connection has held its lock for too long. Try again, or raise lock_timeout.",
     sqlite3.SQLITE_FULL: "Free some disk space and try again.",

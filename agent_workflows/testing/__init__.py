@@ -1,5 +1,19 @@
-"""Checks for your own stores, with any test runner."""
+"""Checks for your own stores and a scripted model, for any test runner."""
+
+from typing import TYPE_CHECKING
 
 from agent_workflows.testing._store_check import check_checkpoint_store
 
-__all__ = ["check_checkpoint_store"]
+__all__ = ["ScriptedChatClient", "check_checkpoint_store"]
+
+if TYPE_CHECKING:
+    from agent_workflows.testing._scripted_client import ScriptedChatClient
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, because it needs the agents extra.
+        if name == "ScriptedChatClient":
+            from agent_workflows.testing._scripted_client import ScriptedChatClient
+
+            return ScriptedChatClient
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
