@@ -1,0 +1,72 @@
+"""The base of all agents."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate, ChatMessage, Messages, as_messages
+from agent_workflows.agents._options import AgentRunOptions
+from agent_workflows.agents._session import AgentSession, session_from_json, session_to_json
+from agent_workflows.agents._streams import AgentResponseStream
+
+
+class AIAgent(ABC):
+    """Answers messages. A subclass writes `run_core_streaming`, and keeps what it remembers in the session.
+
+    `id` is `None` unless one is given, so that it is the same in every process.
+    """
+
+    id: str | None = None
+    name: str | None = None
+    description: str | None = None
+
+    def __init__(self, *, id: str | None = None, name: str | None = None, description: str | None = None) -> None:
+        # A subclass may have set these as class attributes or properties.
+        for attribute, value in (("id", id), ("name", name), ("description", description)):
+            if value is not None:
+                setattr(self, attribute, value)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name or self.id or 'without a name'}>"
+
+    async def create_session(self) -> AgentSession:
+        """Start a conversation."""
+        return AgentSession()
+
+    async def serialize_session(self, session: AgentSession) -> dict[str, Any]:
+        """Return the session as JSON data. Raises `AgentSessionError` or `JsonValueError` for a bad `state_bag`."""
+        return session_to_json(session)
+
+    async def deserialize_session(self, serialized_state: object) -> AgentSession:
+        """Load what `serialize_session` returned. Raises `AgentSessionError` if it is damaged or too new."""
+        return session_from_json(serialized_state)
+
+    async def run(
+        self, messages: Messages = None, session: AgentSession | None = None, options: AgentRunOptions | None = None
+    ) -> AgentResponse:
+        """Answer a string, a message or several. Without a session nothing is remembered.
+
+        Raises:
+            AgentError: the model or the tools failed.
+            UnknownRequestError, RequestAlreadyAnsweredError, InvalidResponseError: an approval does not fit.
+        """
+        return await self.run_core(as_messages(messages), session, options)
+
+    def run_streaming(
+        self, messages: Messages = None, session: AgentSession | None = None, options: AgentRunOptions | None = None
+    ) -> AgentResponseStream:
+        """Like `run`, in pieces as they are made. Reading the stream does the work, and raises what `run` does."""
+        return AgentResponseStream(self.run_core_streaming(as_messages(messages), session, options))
+
+    async def run_core(
+        self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
+    ) -> AgentResponse:
+        """Do the work of `run`. By default it merges `run_core_streaming`."""
+        async with AgentResponseStream(self.run_core_streaming(messages, session, options)) as stream:
+            return await stream.to_agent_response()
+
+    @abstractmethod
+    def run_core_streaming(
+        self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
+    ) -> AsyncIterator[AgentResponseUpdate]:
+        """Do the work of `run_streaming`, usually as an async generator. Hold no cancel scope across a `yield`."""

@@ -1,0 +1,130 @@
+"""The interface to a model, and the agent that is built on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+
+import attrs
+
+from agent_workflows._errors import ConfigurationError
+from agent_workflows.agents._agent import AIAgent
+from agent_workflows.agents._messages import (
+    AgentResponse,
+    AgentResponseUpdate,
+    ChatMessage,
+    ChatResponse,
+    ChatResponseUpdate,
+    Messages,
+    to_updates,
+)
+from agent_workflows.agents._options import AgentRunOptions, ChatClientAgentOptions, ChatOptions, options_for_run
+from agent_workflows.agents._session import AgentSession
+from agent_workflows.agents._streams import AgentResponseStream, Stream
+from agent_workflows.agents._tool_loop import ToolLoop
+from agent_workflows.agents._tools import Tools
+
+
+class ChatClient(ABC):
+    """Makes one call to a model, and runs no tools. A subclass writes `get_streaming_response`."""
+
+    @abstractmethod
+    def get_streaming_response(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> AsyncIterator[ChatResponseUpdate]:
+        """Yield the answer in pieces, each tool call whole. An agent passes a list of messages.
+
+        Raises:
+            ChatClientError: the service failed, or the answer is not whole.
+        """
+
+    async def get_response(self, messages: Messages, options: ChatOptions | None = None) -> ChatResponse:
+        """Return the whole answer. Raises `ChatClientError`."""
+        async with Stream(self.get_streaming_response(messages, options)) as stream:
+            return ChatResponse.from_updates([update async for update in stream])
+
+    def as_ai_agent(
+        self,
+        instructions: str | ChatClientAgentOptions | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        tools: Tools = None,
+        *,
+        id: str | None = None,
+        model: str | None = None,
+        options: ChatClientAgentOptions | None = None,
+    ) -> "ChatClientAgent":
+        """Make a `ChatClientAgent` on this client. Raises `ConfigurationError` as that class does."""
+        return ChatClientAgent(self, instructions, name, description, tools, id=id, model=model, options=options)
+
+
+class ChatClientAgent(AIAgent):
+    """An agent made of a model, instructions and tools. One instance can serve many sessions at once.
+
+    Options may stand in the place of the instructions. The other arguments are laid over them.
+
+    A run that fails or is abandoned leaves its session as it was, even if a tool has run: see `ToolContext`.
+    While approvals are open the model is not called, and a new turn denies those that it does not answer.
+
+    Raises:
+        ConfigurationError: an option or tool is not valid.
+    """
+
+    def __init__(
+        self,
+        chat_client: ChatClient,
+        instructions: str | ChatClientAgentOptions | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        tools: Tools = None,
+        *,
+        id: str | None = None,
+        model: str | None = None,
+        options: ChatClientAgentOptions | None = None,
+    ) -> None:
+        if not isinstance(chat_client, ChatClient):
+            raise ConfigurationError(
+                f"A {type(chat_client).__name__} is not a ChatClient. Wrap an SDK client in OpenAIChatClient."
+            )
+        if isinstance(instructions, ChatClientAgentOptions):
+            if options is not None:
+                raise ConfigurationError("The agent was given options twice. Pass them once.")
+            options, instructions = instructions, None
+        options = options or ChatClientAgentOptions()
+        if options.maximum_iterations_per_request < 1:
+            raise ConfigurationError("maximum_iterations_per_request must be 1 or more.")
+        super().__init__(id=id or options.id, name=name or options.name, description=description or options.description)
+        own = options.chat_options or ChatOptions()
+        self.chat_client = chat_client
+        self._chat_options = attrs.evolve(
+            own,
+            instructions=instructions or own.instructions,
+            model_id=model or own.model_id,
+            tools=(*own.tools, *(tools or ())),
+        )
+        self._limits = attrs.evolve(options)
+
+    @property
+    def instructions(self) -> str | None:
+        """What the model is told before every conversation."""
+        return self._chat_options.instructions
+
+    async def run_core(
+        self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
+    ) -> AgentResponse:
+        loop = ToolLoop(self, self._limits, self._for_run(options), session or AgentSession(), self._ask_whole)
+        async with AgentResponseStream(loop.run(messages)) as stream:
+            return await stream.to_agent_response()
+
+    def run_core_streaming(
+        self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
+    ) -> AsyncIterator[AgentResponseUpdate]:
+        ask = self.chat_client.get_streaming_response
+        return ToolLoop(self, self._limits, self._for_run(options), session or AgentSession(), ask).run(messages)
+
+    def _for_run(self, options: AgentRunOptions | None) -> ChatOptions:
+        return options_for_run(self._chat_options, options)
+
+    async def _ask_whole(
+        self, prompt: Sequence[ChatMessage], options: ChatOptions
+    ) -> AsyncIterator[ChatResponseUpdate]:
+        for update in to_updates(await self.chat_client.get_response(prompt, options)):
+            yield update
