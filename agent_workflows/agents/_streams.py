@@ -49,8 +49,7 @@ class Stream(Generic[T]):
 
     def _close_when_dropped(self) -> None:
         # asyncio does this by itself, without a warning.
-        trio = sys.modules.get("trio")
-        if trio and isinstance(self._source, AsyncGenerator) and anyio.get_cancelled_exc_class() is trio.Cancelled:
+        if (trio := running_trio()) and isinstance(self._source, AsyncGenerator):
             self._finalizer = weakref.finalize(
                 self, _close_soon, trio, trio.lowlevel.current_trio_token(), self._source
             )
@@ -94,6 +93,12 @@ class AgentResponseStream(Stream[AgentResponseUpdate]):
         if self._failed:
             raise IncompleteResponseError("The run did not finish, so it has no response. Run it again.", response.text)
         return response
+
+
+def running_trio() -> Any:
+    """The trio module if it runs this task, else `None`."""
+    trio = sys.modules.get("trio")
+    return trio if trio and anyio.get_cancelled_exc_class() is trio.Cancelled else None
 
 
 async def _close(source: AsyncIterator[object]) -> None:

@@ -21,7 +21,7 @@ from agent_workflows.agents._errors import ChatClientError, IncompleteResponseEr
 from agent_workflows.agents._messages import ChatResponse, ChatResponseUpdate, Messages, as_messages
 from agent_workflows.agents._openai_format import AnswerReader, request_body
 from agent_workflows.agents._options import ChatOptions
-from agent_workflows.agents._streams import Stream
+from agent_workflows.agents._streams import Stream, running_trio
 
 __all__ = ["OpenAIChatClient"]
 
@@ -154,12 +154,18 @@ async def _events(blocks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             if size + len(rest) > _MAX_EVENT_BYTES:
                 raise ChatClientError(f"The service sent an event of more than {_MAX_EVENT_BYTES} bytes.")
     finally:
-        # Closing the HTTP library's iterator drops the generators inside it, which trio warns about.
-        # A cancelled read unwinds them all, from the socket outwards.
+        await _unwind(blocks)
+
+
+async def _unwind(blocks: AsyncIterator[bytes]) -> None:
+    # Closing the HTTP library's iterator drops the generators inside it, which trio warns about.
+    # A cancelled read unwinds them all, from the socket outwards.
+    if running_trio():
         with anyio.CancelScope(shield=True) as scope, suppress(Exception):
             scope.cancel()
             async for _ in blocks:
                 pass
+    await Stream(blocks).aclose()
 
 
 def _explain(error: Exception, sdk: openai.AsyncOpenAI, model: str, text: str, *, began: bool) -> ChatClientError:

@@ -190,17 +190,21 @@ async def test_leaving_a_stream_hangs_up(server, how):
 
 
 def test_a_program_may_break_and_exit_on_one_loop_after_the_other(server):
-    server.script = [endless, endless]
+    server.script = [endless] * 12
     program = f"""
 import anyio
 from agent_workflows.agents.openai import OpenAIChatClient
 agent = OpenAIChatClient("small", base_url={server.url!r}, api_key={KEY!r}).as_ai_agent()
-async def main():
+async def main(ticks):
     async for update in agent.run_streaming("Go"):
         print(update)
         break
-anyio.run(main, backend="trio")
-anyio.run(main, backend="asyncio")
+    for _ in range(ticks):
+        await anyio.sleep(0)
+for backend in ("trio", "asyncio"):
+    for ticks in range(6):
+        anyio.run(main, ticks, backend=backend)
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True, text=True)
-    assert (done.stderr, done.stdout) == ("", "a\na\n")
+    assert not done.stderr, done.stderr
+    assert done.stdout == "a\n" * 12
