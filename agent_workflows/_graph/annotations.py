@@ -1,0 +1,144 @@
+"""Reads types from functions and generic bases, whether or not annotations are postponed."""
+
+import contextlib
+import functools
+import inspect
+import re
+import sys
+import types
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from weakref import WeakKeyDictionary
+
+from agent_workflows._errors import ProtocolError
+from agent_workflows._graph.message_types import TypeSpec
+
+
+class Signature(NamedTuple):
+    """A callable's positional parameters and result. An absent annotation is None; `-> None` is NoneType."""
+
+    parameters: tuple[Any, ...]
+    required: int
+    result: Any
+    function: Any
+
+    def parameter(self, index: int) -> TypeSpec | None:
+        """Raises `ProtocolError` if the annotation names something that cannot be found."""
+        return resolve(self.parameters[index], self.function) if index < len(self.parameters) else None
+
+    def returns(self) -> TypeSpec | None:
+        result = resolve(self.result, self.function)
+        return get_args(result)[-1] if get_origin(result) in (Awaitable, Coroutine) else result
+
+
+_method_signatures: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
+_scopes: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    # Methods are cached by their function, as a factory makes new bound methods for every run.
+    key = function.__func__ if isinstance(function, types.MethodType) else None
+    if key is not None and (known := _method_signatures.get(key)) is not None:
+        return known._replace(function=underlying(key))
+    try:
+        found = inspect.signature(function)
+    except ValueError:  # some builtins have none
+        return Signature((None,), 1, None, function)
+    positional = [p for p in found.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    signature = Signature(
+        tuple(_written(parameter.annotation) for parameter in positional),
+        sum(parameter.default is parameter.empty for parameter in positional),
+        function if isinstance(function, type) else _written(found.return_annotation),
+        underlying(function),
+    )
+    if key is not None:
+        _method_signatures[key] = signature._replace(function=None)
+    return signature
+
+
+def _written(annotation: object) -> object:
+    if annotation is inspect.Signature.empty:
+        return None
+    return types.NoneType if annotation is None else annotation
+
+
+def underlying(function: Any) -> Any:
+    """The function or class whose source a callable's annotations were written in."""
+    while True:
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif isinstance(function, types.MethodType):
+            function = function.__func__
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        elif isinstance(getattr(type(function), "__call__", None), types.FunctionType):  # noqa: B004
+            return function if isinstance(function, type) else type(function).__call__
+        else:
+            return function
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def remember_scope(owner: Any) -> dict[str, Any]:
+    """Keep the local names that `owner`'s postponed annotations use, while the frames that hold them still exist."""
+    if "<locals>" not in getattr(owner, "__qualname__", ""):
+        return {}
+    scope = _scopes.setdefault(owner, {})
+    written = [each for each in getattr(owner, "__annotations__", {}).values() if isinstance(each, str)]
+    wanted = set(re.findall(r"\w+", " ".join(written))) - scope.keys()
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and wanted:
+        if frame.f_globals.get("__name__") == owner.__module__ and owner.__qualname__.startswith(
+            frame.f_code.co_qualname + "."
+        ):
+            scope.update({name: frame.f_locals[name] for name in wanted if name in frame.f_locals})
+            wanted -= scope.keys()
+        frame = frame.f_back
+    return scope
+
+
+def resolve(annotation: Any, owner: Any) -> Any:
+    """Evaluate one annotation of a function or class. Others may name things that exist only for a type checker."""
+    if annotation is None or type(annotation) is type:
+        return annotation
+    module = sys.modules.get(getattr(owner, "__module__", ""))
+    names = getattr(owner, "__globals__", None) or getattr(module, "__dict__", {})
+    local = {each.__name__: each for each in getattr(owner, "__type_params__", ())}
+    if isinstance(owner, type):
+        local |= {name: each for name, each in vars(owner).items() if isinstance(each, type)} | {owner.__name__: owner}
+    elif isinstance(owner, types.FunctionType):
+        for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                local[name] = cell.cell_contents
+    holder = types.SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        return typing.get_type_hints(holder, names, local | remember_scope(owner))["value"]
+    except (NameError, AttributeError, TypeError, SyntaxError) as error:
+        raise ProtocolError(
+            f"The annotation {annotation!r} of {getattr(owner, '__qualname__', owner)} cannot be resolved: {error}. "
+            "Import or define that name at run time, at module level."
+        ) from None
+
+
+def generic_arguments(cls: Any, base: type) -> tuple[TypeSpec | None, ...]:
+    """What a class or alias supplies for each type parameter of `base`: None where it supplies nothing."""
+    origin = get_origin(cls) or cls
+    supplied = dict(zip(getattr(origin, "__parameters__", ()), get_args(cls), strict=False))
+    if origin is base:
+        found: tuple[Any, ...] = vars(base)["__parameters__"]
+    else:
+        parents = origin.__dict__.get("__orig_bases__", origin.__bases__)
+        parent = next(p for p in parents if isinstance(c := get_origin(p) or p, type) and issubclass(c, base))
+        found = tuple(resolve(each, origin) for each in generic_arguments(parent, base))
+    return tuple(_substitute(each, supplied) for each in found)
+
+
+def _substitute(annotation: Any, supplied: dict[Any, Any]) -> Any:
+    if isinstance(annotation, TypeVar):
+        return supplied.get(annotation)
+    if get_origin(annotation) is not None and (parameters := getattr(annotation, "__parameters__", ())):
+        return annotation[tuple(supplied.get(each, Any) for each in parameters)]
+    return annotation

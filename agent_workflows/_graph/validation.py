@@ -1,0 +1,111 @@
+"""The checks that need the whole graph."""
+
+import warnings
+from collections import defaultdict
+
+from agent_workflows._errors import ProtocolError, WorkflowValidationError, WorkflowWarning
+from agent_workflows._graph.bindings import (
+    ExecutorBinding,
+    ExecutorInstanceBinding,
+    RequestPortBinding,
+    SubworkflowBinding,
+)
+from agent_workflows._graph.edges import FanInEdgeInfo
+from agent_workflows._graph.message_types import TypeSet
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._graph.workflow import Workflow
+
+
+def check_graph(workflow: Workflow, validate_orphans: bool) -> None:
+    bindings = workflow._bindings
+    if unbound := [id for id, binding in bindings.items() if binding.is_placeholder]:
+        raise WorkflowValidationError(
+            f"These ids were never bound to an executor: {_listed(unbound)}. Pass each executor to bind_executor."
+        )
+    if validate_orphans:
+        reached = _reachable(workflow)
+        if orphans := [id for id in bindings if id not in reached]:
+            raise WorkflowValidationError(
+                f"These executors are not reachable from the start, {workflow.start_executor_id!r}: "
+                f"{_listed(orphans)}. Add edges to them, or build with validate_orphans=False."
+            )
+    seen: set[int] = set()
+    for each in workflow._family():
+        for binding in each._bindings.values():
+            if not binding.supports_concurrent_shared_execution:
+                if id(binding.raw_value) in seen:
+                    raise WorkflowValidationError(
+                        f"The instance {binding.id!r} is in two places of the graph. Build each sub-workflow anew."
+                    )
+                seen.add(id(binding.raw_value))
+
+
+def _listed(ids: list[str]) -> str:
+    return ", ".join(map(repr, ids))
+
+
+def _reachable(workflow: Workflow) -> set[str]:
+    onward: dict[str, list[str]] = defaultdict(list)
+    for edge in workflow._edges:
+        for source in edge.source_ids:
+            onward[source] += edge.sink_ids
+    reached, waiting = set(), [workflow.start_executor_id]
+    while waiting:
+        id = waiting.pop()
+        if id not in reached:
+            reached.add(id)
+            waiting += onward[id]
+    return reached
+
+
+def warn_of_dead_edges(workflow: Workflow) -> None:
+    """Only instances and ports say what they send and accept before a run, so a factory's edges are not judged."""
+    bindings = workflow._bindings
+    problems: dict[str, None] = {}
+    for edge in workflow._edges:
+        collects = isinstance(edge.info, FanInEdgeInfo) and edge.info.collect
+        for source in edge.source_ids:
+            for sink in edge.sink_ids:
+                try:
+                    sent, accepted = _sent(bindings[source]), _accepted(bindings[sink])
+                except ProtocolError as error:
+                    problems[str(error)] = None
+                    continue
+                if sent is None or accepted is None:
+                    continue
+                if collects:
+                    sent = TypeSet([list[each] for each in sent.annotations])  # type: ignore[valid-type]
+                if not sent.overlaps(accepted):
+                    text = f"The edge from {source!r} to {sink!r} can never deliver: it carries {sent}, and {sink!r} "
+                    advice = " Pass collect=True for a list." if _wants_list(edge.info, accepted, collects) else ""
+                    problems[f"{text}accepts {accepted}.{advice}"] = None
+    for problem in problems:
+        warnings.warn(problem, WorkflowWarning, stacklevel=3)
+
+
+def _wants_list(info: object, accepted: TypeSet, collects: bool) -> bool:
+    return isinstance(info, FanInEdgeInfo) and not collects and accepted.overlaps(TypeSet([list]))
+
+
+def _sent(binding: ExecutorBinding) -> TypeSet | None:
+    if isinstance(binding, RequestPortBinding):
+        return TypeSet([binding.port.response, ExternalResponse])
+    if isinstance(binding, ExecutorInstanceBinding):
+        protocol = binding.executor_instance._get_protocol()
+        # Requests and responses need no declaration, so whoever handles a request may well send its answer.
+        if not protocol.returns_anything and ExternalRequest not in protocol.accepts.annotations:
+            return protocol.sends
+    return None
+
+
+def _accepted(binding: ExecutorBinding) -> TypeSet | None:
+    if isinstance(binding, RequestPortBinding):
+        return TypeSet([binding.port.request, ExternalRequest])
+    if isinstance(binding, ExecutorInstanceBinding):
+        protocol = binding.executor_instance._get_protocol()
+        return None if protocol.catch_all else protocol.accepts
+    if isinstance(binding, SubworkflowBinding):
+        child = binding.workflow_instance
+        accepted = _accepted(child._bindings[child.start_executor_id])
+        return None if accepted is None else TypeSet([*accepted.annotations, ExternalResponse])
+    return None

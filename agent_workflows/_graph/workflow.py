@@ -1,0 +1,110 @@
+"""A finished graph."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import attrs
+
+from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding, SubworkflowBinding
+from agent_workflows._graph.edges import Edge, EdgeInfo
+from agent_workflows._graph.events import OutputTag
+from agent_workflows._graph.message_types import TypeSpec
+from agent_workflows._graph.options import ExecutorOptions
+from agent_workflows._graph.protocol import ProtocolDescriptor
+from agent_workflows._graph.requests import RequestPortInfo
+from agent_workflows._graph.saved_types import SavedType
+
+T = TypeVar("T")
+
+
+class Workflow:
+    """A graph of executors, made by `WorkflowBuilder.build` and run by an `ExecutionEnvironment`."""
+
+    def __init__(
+        self,
+        start_executor_id: str,
+        bindings: dict[str, ExecutorBinding],
+        edges: tuple[Edge, ...],
+        outputs: dict[str, frozenset[OutputTag]],
+        types: tuple[SavedType, ...],
+        name: str | None,
+        description: str | None,
+        max_supersteps: int | None,
+    ) -> None:
+        self.start_executor_id = start_executor_id
+        self.name = name
+        self.description = description
+        self._bindings = bindings
+        self._edges = edges
+        self._outputs = outputs
+        self._types = types
+        self._max_supersteps = max_supersteps
+        self._derived: dict[object, Any] = {}
+
+    def reflect_executors(self) -> dict[str, ExecutorBinding]:
+        """The bindings by id, in the order that the builder met them."""
+        return dict(self._bindings)
+
+    def reflect_edges(self) -> dict[str, list[EdgeInfo]]:
+        """The edges by source id. A barrier is listed under each of its sources."""
+        edges: dict[str, list[EdgeInfo]] = {}
+        for edge in self._edges:
+            for source in edge.source_ids:
+                edges.setdefault(source, []).append(edge.info)
+        return edges
+
+    def reflect_ports(self) -> dict[str, RequestPortInfo]:
+        """The request ports by id."""
+        return {id: b.port.to_port_info() for id, b in self._bindings.items() if isinstance(b, RequestPortBinding)}
+
+    async def describe_protocol(self) -> ProtocolDescriptor:
+        """What the workflow accepts as input and yields as output. Calls the factories of those executors."""
+        start = self._bindings[self.start_executor_id]
+        if isinstance(start, SubworkflowBinding):
+            accepted = await start.workflow_instance.describe_protocol()
+        else:
+            accepted = (await start._create(""))._describe_input()
+        return attrs.evolve(accepted, yields=tuple(dict.fromkeys(await self._yielded())), sends=())
+
+    def bind_as_executor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
+        """Use this workflow as one node of another. It advances one superstep with each of its parent's."""
+        return SubworkflowBinding(self, id, options)
+
+    def to_mermaid_string(self) -> str:
+        """Draw the graph as a Mermaid flowchart."""
+        from agent_workflows._graph.drawing import to_mermaid
+
+        return to_mermaid(self)
+
+    def to_dot_string(self) -> str:
+        """Draw the graph in Graphviz's DOT language."""
+        from agent_workflows._graph.drawing import to_dot
+
+        return to_dot(self)
+
+    def __repr__(self) -> str:
+        return f"Workflow({self.name or self.start_executor_id!r})"
+
+    async def _yielded(self) -> list[TypeSpec]:
+        yielded: list[TypeSpec] = []
+        for binding in map(self._bindings.__getitem__, self._outputs):
+            if not isinstance(binding, SubworkflowBinding):
+                yielded += (await binding._create("")).describe_protocol().yields
+            elif binding.executor_options.auto_yield_output_handler_result_object:
+                yielded += await binding.workflow_instance._yielded()
+        return yielded
+
+    def _family(self) -> Iterator["Workflow"]:
+        """This workflow and all that are nested in it."""
+        waiting = [self]
+        while waiting:
+            workflow = waiting.pop()
+            yield workflow
+            waiting += [b.workflow_instance for b in workflow._bindings.values() if isinstance(b, SubworkflowBinding)]
+
+    def _derive(self, make: Callable[["Workflow"], T]) -> T:
+        """`make(self)`, computed once. Later layers keep what they work out from the graph here."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        derived: T = self._derived[make]
+        return derived
