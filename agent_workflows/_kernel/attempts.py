@@ -1,0 +1,75 @@
+"""Runs one handler under its timeout and retry policy."""
+
+import math
+from typing import Any
+
+import anyio
+
+from agent_workflows._errors import ExecutorTimeoutError
+from agent_workflows._graph.events import DeliveryRetriedEvent, ExecutorInvokedEvent
+from agent_workflows._graph.options import RetryPolicy
+from agent_workflows._graph.protocol import Handler
+from agent_workflows._kernel.context import DeliveryContext
+from agent_workflows._kernel.fields import Captured, capture, copied, rewind
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether the handler is to blame. A cancellation that nobody asked for, from an inner task say, is its fault."""
+    if isinstance(error, Exception):
+        return True
+    if isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit):
+        return False
+    return anyio.current_effective_deadline() != -math.inf
+
+
+async def run_guarded(handler: Handler, message: object, context: DeliveryContext) -> Any:
+    policy = context.instance.options.retry
+    if policy is None:
+        return await _timed(handler, message, context)
+    delay, attempt = policy.initial_delay, 1
+    while True:
+        savepoint = _Savepoint(context, await capture(context) if context.instance.saves else None)
+        try:
+            return await _timed(handler, message, context)
+        except BaseException as error:
+            if not _may_retry(policy, attempt, error):
+                raise
+            await savepoint.roll_back()
+            attempt += 1
+            context.emit(DeliveryRetriedEvent(context.node.id, attempt, error))
+        await anyio.sleep(min(delay, policy.max_delay))
+        delay = min(delay * policy.backoff, policy.max_delay)
+        context.emit(ExecutorInvokedEvent(context.node.id, message))
+
+
+def _may_retry(policy: RetryPolicy, attempt: int, error: BaseException) -> bool:
+    return attempt < policy.max_attempts and isinstance(error, policy.retry_on) and is_failure(error)
+
+
+async def _timed(handler: Handler, message: object, context: DeliveryContext) -> Any:
+    timeout = context.instance.options.timeout
+    if timeout is None:
+        return await handler(message, context)
+    with anyio.move_on_after(timeout):
+        # A handler that finishes late, because it could not be interrupted, has still done its work.
+        return await handler(message, context)
+    raise ExecutorTimeoutError(f"Executor {context.node.id!r} took more than its timeout of {timeout} s.")
+
+
+class _Savepoint:
+    def __init__(self, context: DeliveryContext, captured: Captured | None) -> None:
+        self._context, self._captured = context, captured
+        outcome = context.outcome
+        lists: list[list[Any]] = [outcome.sent, outcome.requests, outcome.undelivered, outcome.held]
+        self._lengths = [(each, len(each)) for each in lists]
+        self._writes, self._copies = copied(outcome.writes), copied(context.copies)
+        self._flags = (outcome.halted, outcome.error, outcome.error_event)
+
+    async def roll_back(self) -> None:
+        context, outcome = self._context, self._context.outcome
+        for each, length in self._lengths:
+            del each[length:]
+        outcome.writes, context.copies = self._writes, self._copies
+        outcome.halted, outcome.error, outcome.error_event = self._flags
+        if self._captured is not None:
+            await rewind(context, self._captured)

@@ -1,0 +1,153 @@
+"""Outcomes become the next snapshot, or none of them does."""
+
+from collections.abc import Sequence
+
+from agent_workflows._errors import StateConflictError
+from agent_workflows._graph.events import (
+    SubworkflowErrorEvent,
+    SuperStepCompletedEvent,
+    SuperStepCompletionInfo,
+    WorkflowErrorEvent,
+)
+from agent_workflows._kernel.context import duplicate_request
+from agent_workflows._kernel.outcome import Outcome
+from agent_workflows._kernel.plan import Plan
+from agent_workflows._kernel.snapshot import (
+    CARRIED,
+    CREATED,
+    RAN,
+    REQUESTS,
+    STEPS,
+    UNDELIVERED,
+    Envelope,
+    Slot,
+    Snapshot,
+    carried_key,
+)
+from agent_workflows._kernel.topology import Barrier, Topology
+
+MAX_UNDELIVERED_KINDS = 100
+
+_NOBODY: frozenset[str] = frozenset()
+
+
+def failure_of(outcomes: Sequence[Outcome]) -> WorkflowErrorEvent | None:
+    """The one event that ends the run, if any delivery failed."""
+    failed = [outcome for outcome in outcomes if outcome.error is not None]
+    if not failed:
+        return None
+    errors = [outcome.error for outcome in failed if outcome.error is not None]
+    if len(failed) == 1 and failed[0].error_event is not None:
+        return failed[0].error_event
+    names = ", ".join(repr(outcome.node.key) for outcome in failed[:10])
+    error = errors[0] if len(errors) == 1 else BaseExceptionGroup(f"Several executors failed: {names}", errors)
+    hosts = {outcome.node.parents[:1] for outcome in failed}
+    if len(hosts) == 1 and (host := hosts.pop()):
+        return SubworkflowErrorEvent(host[0], error)
+    return WorkflowErrorEvent(error)
+
+
+def commit(topology: Topology, snapshot: Snapshot, plan: Plan, outcomes: Sequence[Outcome]) -> SuperStepCompletedEvent:
+    """`outcomes` are in the plan's order, and none has failed. Raises before any change if two of them clash."""
+    if len(outcomes) > 1:
+        _check_clashes(outcomes)
+    snapshot.inbox = []
+    for table, key in plan.answered:
+        snapshot.delete(table, key)
+    for host in plan.limited:
+        snapshot.put(STEPS, host.key, snapshot.table(STEPS).get(host.key, 0) + 1)
+    created: list[str] = []
+    updated = False
+    for outcome in outcomes:
+        if outcome.node.key not in snapshot.table(RAN):
+            snapshot.put(RAN, outcome.node.key, True)
+        if outcome.created:
+            created += _note_created(topology, snapshot, outcome)
+        updated = updated or bool(outcome.writes)
+        apply(topology, snapshot, outcome)
+    snapshot.step += 1
+    info = SuperStepCompletionInfo(
+        plan.activated,
+        frozenset(created) if created else _NOBODY,
+        bool(snapshot.inbox),
+        REQUESTS in snapshot.tables or CARRIED in snapshot.tables,
+        # As in .NET, an executor that saves itself counts as updating state at every checkpoint.
+        updated or (snapshot.has_savers and snapshot.changed is not None),
+    )
+    return SuperStepCompletedEvent(snapshot.step - 1, info)
+
+
+def apply(topology: Topology, snapshot: Snapshot, outcome: Outcome) -> None:
+    writer = outcome.node.key
+    if outcome.touched and snapshot.changed is not None:
+        snapshot.changed.update(dict.fromkeys(outcome.touched, writer))
+    for (table, key), value in outcome.writes.items():
+        if value is None:
+            snapshot.delete(table, key)
+        else:
+            snapshot.put(table, key, value, writer)
+    for name, value in outcome.fields.items():
+        snapshot.put(outcome.node.fields_table, name, value, writer)
+    for envelope in outcome.sent:
+        if envelope[0] in topology.barriers:
+            _arrive(snapshot, topology.barriers[envelope[0]], envelope)
+        else:
+            snapshot.inbox.append(envelope)
+    for carrier, request, port in outcome.requests:
+        if carrier is None:
+            place = [snapshot.step, len(snapshot.table(REQUESTS))]
+            snapshot.put(REQUESTS, request.request_id, [place, writer, request, port], writer)
+        else:
+            snapshot.put(CARRIED, carried_key(carrier, request.request_id), [writer, port], writer)
+    for text in outcome.undelivered:
+        known = snapshot.table(UNDELIVERED)
+        if text in known or len(known) < MAX_UNDELIVERED_KINDS:
+            snapshot.put(UNDELIVERED, text, known.get(text, 0) + 1)
+
+
+def _note_created(topology: Topology, snapshot: Snapshot, outcome: Outcome) -> list[str]:
+    new = [key for key in outcome.created if key not in snapshot.table(CREATED)]
+    if (start := topology.start).entry is not None and start.key not in snapshot.table(CREATED):
+        new.append(start.key)
+    for key in new:
+        saves = outcome.created.get(key, True)
+        snapshot.put(CREATED, key, saves)
+        snapshot.has_savers |= saves
+    return [node.id for node in map(topology.nodes.__getitem__, new) if node.host is None]
+
+
+def _arrive(snapshot: Snapshot, barrier: Barrier, envelope: Envelope) -> None:
+    """Hold a message. When every source has sent one, release all, grouped by source in order of first arrival."""
+    _, source, messages, trace = envelope
+    held = snapshot.table(barrier.table)
+    row = held.get(source) or [len(held), []]
+    row[1] += [[message, trace] for message in messages]
+    snapshot.put(barrier.table, source, row, source)
+    held = snapshot.table(barrier.table)
+    if len(held) < len(barrier.sources):
+        return
+    rows = sorted(held.items(), key=lambda item: item[1][0])
+    released = [[barrier.target.key, key, *each] for key, (_, waiting) in rows for each in waiting]
+    if barrier.collect:
+        released = [[barrier.target.key, source, [each[2] for each in released], trace]]
+    snapshot.inbox += released
+    for key, _ in rows:
+        snapshot.delete(barrier.table, key)
+
+
+def _check_clashes(outcomes: Sequence[Outcome]) -> None:
+    writers: dict[Slot, str] = {}
+    asked: set[tuple[str | None, str]] = set()
+    for outcome in outcomes:
+        id = outcome.node.id
+        for slot in outcome.writes:
+            if slot in writers:
+                raise StateConflictError(
+                    f"Executors {writers[slot]!r} and {id!r} both changed key {slot[1]!r} of scope {slot[0][-1]!r} "
+                    "in one superstep. Give each its own key, or send the values to one executor."
+                )
+            writers[slot] = id
+        for carrier, request, _ in outcome.requests:
+            if (carrier, request.request_id) in asked:
+                raise duplicate_request(id, request.request_id)
+            asked.add((carrier, request.request_id))

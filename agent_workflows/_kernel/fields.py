@@ -1,0 +1,88 @@
+"""Keeps an executor's own attributes in step with the snapshot, through `saved_fields` and the checkpoint hooks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from agent_workflows._graph.events import WorkflowEvent
+from agent_workflows._graph.executor import AnyExecutor
+from agent_workflows._kernel.context import DeliveryContext
+from agent_workflows._kernel.outcome import Outcome, Step
+from agent_workflows._kernel.runtime import read_fields
+from agent_workflows._kernel.snapshot import RAN, Slot
+from agent_workflows._kernel.values import copy_value
+
+
+class Captured(NamedTuple):
+    fields: dict[str, Any]
+    writes: dict[Slot, Any]
+
+
+class _Silence:
+    full = False
+
+    def emit(self, event: WorkflowEvent) -> None:
+        pass
+
+    async def wait_for_room(self) -> None:
+        pass
+
+
+def _scratch(context: DeliveryContext) -> DeliveryContext:
+    """A context that reads the same state, and whose effects go nowhere."""
+    step = Step(context.step.runtime, context.step.snapshot, _Silence(), shared=False, provisional=False)
+    scratch = DeliveryContext(step, Outcome(context.node), context.instance)
+    scratch.outcome.writes = copied(context.outcome.writes)
+    return scratch
+
+
+def copied(values: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: copy_value(value) for key, value in values.items()}
+
+
+def _set_fields(executor: AnyExecutor, fields: Mapping[str, Any]) -> None:
+    for name in executor._all_saved_fields:
+        if name in fields:
+            setattr(executor, name, fields[name])
+
+
+async def capture(context: DeliveryContext) -> Captured:
+    """What the executor would save now."""
+    scratch = _scratch(context)
+    await context.instance.executor.on_checkpointing(scratch)
+    return Captured(copied(read_fields(context.instance.executor)), copied(scratch.outcome.writes))
+
+
+async def rewind(context: DeliveryContext, captured: Captured) -> None:
+    scratch = _scratch(context)
+    scratch.outcome.writes = copied(captured.writes)
+    _set_fields(context.instance.executor, copied(captured.fields))
+    await context.instance.executor.on_checkpoint_restored(scratch)
+
+
+async def catch_up(context: DeliveryContext, about_to_run: bool) -> None:
+    """Initialise the executor, and give it the fields that it had at this snapshot."""
+    instance, snapshot, node = context.instance, context.step.snapshot, context.node
+    executor, has_run = instance.executor, node.key in snapshot.table(RAN)
+    if not has_run and about_to_run:
+        await executor.initialize(context)
+    elif not instance.initialized:
+        # What the first `initialize` of the session did is in the snapshot already.
+        await executor.initialize(_scratch(context))
+    fresh = not instance.initialized and (executor._pristine is None or not instance.behind)
+    instance.initialized = True
+    if fresh and instance.saves and context.step.runtime.checkpointing:
+        executor._pristine = await capture(context)
+    if instance.behind and has_run:
+        stored = snapshot.table(node.fields_table)
+        if executor._pristine is not None:
+            _set_fields(executor, copied({k: v for k, v in executor._pristine.fields.items() if k not in stored}))
+        _set_fields(executor, stored)
+        await executor.on_checkpoint_restored(context)
+    elif instance.behind and not fresh and executor._pristine is not None:
+        await rewind(context, executor._pristine)
+    instance.behind = False
+
+
+async def save(context: DeliveryContext) -> None:
+    await context.instance.executor.on_checkpointing(context)
+    context.outcome.fields = read_fields(context.instance.executor)

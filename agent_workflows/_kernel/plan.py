@@ -1,0 +1,93 @@
+"""From a snapshot, who gets which messages."""
+
+import attrs
+
+from agent_workflows._errors import MaxSuperstepsError
+from agent_workflows._graph.events import (
+    ExecutorCompletedEvent,
+    ExecutorInvokedEvent,
+    SuperStepStartedEvent,
+    SuperStepStartInfo,
+    WorkflowEvent,
+)
+from agent_workflows._graph.requests import ExternalResponse
+from agent_workflows._kernel.snapshot import CARRIED, REQUESTS, STEPS, Envelope, Slot, Snapshot, carried_key
+from agent_workflows._kernel.topology import Node, Topology
+
+_NOBODY: frozenset[str] = frozenset()
+
+
+class Plan:
+    __slots__ = ("activated", "answered", "deliveries", "events", "limited")
+
+    def __init__(self) -> None:
+        # In the graph's order.
+        self.deliveries: dict[Node, list[Envelope]] = {}
+        # The step's start, and each message's passing through the door of a sub-workflow.
+        self.events: list[WorkflowEvent] = []
+        # Requests of sub-workflows that a parent's executor has now answered.
+        self.answered: list[Slot] = []
+        self.activated = _NOBODY
+        self.limited: list[Node] = []
+
+
+def plan(topology: Topology, snapshot: Snapshot) -> Plan:
+    """Raises `MaxSuperstepsError` if the step would be one too many."""
+    made, nodes, inbox = Plan(), topology.nodes, snapshot.inbox
+    deliveries = made.deliveries
+    for envelope in inbox:
+        node: Node | None = nodes[envelope[0]]
+        while node is not None and node.entry is not None:
+            node, envelope = _enter(topology, snapshot, made, node, envelope)
+        if node in deliveries:
+            deliveries[node].append(envelope)
+        elif node is not None:
+            deliveries[node] = [envelope]
+    if len(inbox) == 1:
+        target, source = inbox[0][:2]
+        made.activated = nodes[target].top
+        info = SuperStepStartInfo(_NOBODY if source is None else nodes[source].top, source is None)
+    else:
+        made.deliveries = dict(sorted(deliveries.items(), key=lambda item: item[0].index))
+        made.activated = _NOBODY.union(*[nodes[envelope[0]].top for envelope in inbox])
+        sources = {envelope[1] for envelope in inbox}
+        info = SuperStepStartInfo(_NOBODY.union(*[nodes[key].top for key in sources if key]), None in sources)
+    made.events.insert(0, SuperStepStartedEvent(snapshot.step, info))
+
+    _check_limit(topology.workflow._max_supersteps, snapshot.step, "The workflow")
+    if topology.limits_children:
+        made.limited = list({host: None for node in deliveries for host in node.hosts() if host.max_supersteps})
+        for host in made.limited:
+            _check_limit(host.max_supersteps, snapshot.table(STEPS).get(host.key, 0), f"Sub-workflow {host.key!r}")
+    return made
+
+
+def _check_limit(limit: int | None, taken: int, who: str) -> None:
+    if limit is not None and taken >= limit:
+        raise MaxSuperstepsError(
+            f"{who} has work left after its limit of {limit} supersteps. End the loop, or raise with_max_supersteps."
+        )
+
+
+def _enter(
+    topology: Topology, snapshot: Snapshot, made: Plan, host: Node, envelope: Envelope
+) -> tuple[Node | None, Envelope]:
+    """Pass a message to a sub-workflow's start, or an answer to whoever asked inside it."""
+    _, source, message, trace = envelope
+    for event in (ExecutorInvokedEvent(host.id, message), ExecutorCompletedEvent(host.id)):
+        if host.parents:
+            event.subworkflow_path = host.parents
+        made.events.append(event)
+    if type(message) is not ExternalResponse:
+        return host.entry, envelope
+    slot = (CARRIED, carried_key(host.key, message.request_id))
+    asker = snapshot.table(CARRIED).get(slot[1])
+    if asker is None:
+        slot = (REQUESTS, message.request_id)
+        shown = snapshot.table(REQUESTS).get(message.request_id)
+        asker = shown[1::2] if shown and host in topology.nodes[shown[1]].hosts() else None
+    if asker is None or slot in made.answered:
+        return None, envelope
+    made.answered.append(slot)
+    key, port = asker
+    return topology.nodes[key], [key, source, attrs.evolve(message, port_info=port), trace]

@@ -1,0 +1,116 @@
+"""Follows a message along edges, and an output or request up through sub-workflows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from agent_workflows._graph.executor import is_library_class
+from agent_workflows._graph.message_types import value_type_name
+from agent_workflows._graph.port_executor import PortExecutor
+from agent_workflows._graph.requests import ExternalRequest
+from agent_workflows._kernel.outcome import Outcome, Step
+from agent_workflows._kernel.snapshot import CREATED
+from agent_workflows._kernel.topology import Node
+
+
+async def route(
+    step: Step,
+    outcome: Outcome,
+    source: Node,
+    message: object,
+    target_id: str | None,
+    trace: Mapping[str, str] | None,
+) -> list[Node] | None:
+    """Add the message to the outcome for each node that gets it.
+
+    Returns None if one did, or if conditions turned it away; else the nodes that had no handler for it.
+    """
+    instances, created = step.runtime.instances, step.snapshot.table(CREATED)
+    refused: list[Node] = []
+    taken = connected = False
+    for link in source.links:
+        sinks = link.sinks
+        if target_id is not None and all(sink.id != target_id for sink in sinks):
+            continue
+        connected = True
+        if link.choose is not None:
+            sinks = [sinks[index] for index in link.choose(message)]
+        for sink in sinks:
+            if target_id is not None and sink.id != target_id:
+                continue
+            if sink.entry is None:
+                instance = instances.get(sink) or await step.runtime.instance(sink)
+                handled, saves = instance.protocol.route_for(message) is not None, instance.saves
+            else:
+                handled = saves = True
+            if sink.key not in created:
+                outcome.created[sink.key] = saves
+            barrier = link.barrier
+            if barrier is not None:
+                handled = handled or barrier.collect
+                outcome.sent.append([barrier.key, source.key, [message] if handled else [], trace])
+            elif handled:
+                outcome.sent.append([sink.key, source.key, message, trace])
+            if handled:
+                taken = True
+            else:
+                refused.append(sink)
+    return None if taken or (connected and not refused) else refused
+
+
+def note_undelivered(
+    outcome: Outcome, source: Node, message: object, target_id: str | None, refused: list[Node]
+) -> None:
+    if refused:
+        reason = f"there is no handler for it in {', '.join(repr(node.id) for node in refused[:5])}"
+    elif target_id is not None:
+        reason = f"it has no edge to {target_id!r}"
+    elif source.tags is None and not is_library_class(source.binding.executor_type):
+        reason = "it has no outgoing edge"
+    else:
+        return
+    outcome.undelivered.append(f"Executor {source.key!r} sent a {value_type_name(message)} that nobody got: {reason}")
+
+
+async def lift_output(step: Step, outcome: Outcome, source: Node, output: object, trace: Any) -> Node | None:
+    """Treat a child's output as the result of each sub-workflow around it. Returns the node that shows it, if any."""
+    while source.tags is not None:
+        host = source.host
+        if host is None:
+            return source
+        options = host.binding.executor_options  # type: ignore[attr-defined]
+        if options.auto_send_message_handler_result_object and (
+            refused := await route(step, outcome, host, output, None, trace)
+        ):
+            note_undelivered(outcome, host, output, None, refused)
+        if not options.auto_yield_output_handler_result_object:
+            break
+        source = host
+    return None
+
+
+async def lift_request(
+    step: Step, outcome: Outcome, source: Node, request: ExternalRequest, trace: Any
+) -> tuple[Node | None, ExternalRequest]:
+    """Send a child's request from each sub-workflow around it, until a port or a handler of requests takes it.
+
+    Returns that sub-workflow, or None if the caller must be asked, and the request as it is named there.
+    """
+    for host in source.hosts():
+        port = attrs.evolve(request.port_info, port_id=f"{host.id}.{request.port_info.port_id}")
+        request, before = attrs.evolve(request, port_info=port), len(outcome.sent)
+        await route(step, outcome, host, request, None, trace)
+        nodes = step.runtime.topology.nodes
+        if any(key in nodes and _carries(step, nodes[key]) for key, *_ in outcome.sent[before:]):
+            return host, request
+    return None, request
+
+
+def _carries(step: Step, node: Node) -> bool:
+    instance = step.runtime.instances.get(node)
+    if instance is None:
+        return False
+    if isinstance(instance.executor, PortExecutor):
+        return instance.executor.allow_wrapped
+    return ExternalRequest in instance.protocol.accepts.annotations
