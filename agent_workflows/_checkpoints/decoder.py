@@ -1,0 +1,57 @@
+"""Turns a tree back into its value. It builds only standard values and allowed classes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agent_workflows._checkpoints import limits
+from agent_workflows._checkpoints.encoder import Tree
+from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._errors import CheckpointLimitError
+
+_COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
+_SCALARS: dict[str, Callable[[Any], Any]] = {
+    "$int": lambda digits: int(digits, 16),
+    "$float": float,
+    "$str": lambda data: data.decode("utf-8", "surrogatepass"),
+}
+
+
+class Decoder:
+    """A tree that no encoder made raises what Python raises. The caller knows what to call damaged."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        schemas: Mapping[str, dict[str, str]],
+        on_error: Callable[[Any], BaseException] | None = None,
+    ) -> None:
+        self._registry = registry
+        self._schemas = schemas
+        self._on_error = on_error
+
+    def decode(self, tree: Tree, depth: int) -> Any:
+        kind = type(tree)
+        if kind is not list and kind is not dict:
+            return tree
+        if depth > limits.MAX_DEPTH:
+            raise CheckpointLimitError(f"It is too deep: {limits.TOO_DEEP}.")
+        decode, deeper = self.decode, depth + 1
+        if kind is list:
+            return [decode(item, deeper) for item in tree]
+        if "$type" in tree:
+            name = tree["$type"]
+            shape = self._registry.find(name)
+            values = {field: decode(each, deeper) for field, each in tree.items() if field != "$type"}
+            return shape.load(values, self._schemas.get(name))
+        ((tag, inner),) = tree.items()
+        if tag == "$dict":
+            return {decode(key, deeper): decode(value, deeper) for key, value in inner}
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](decode(inner, depth))
+        if tag in _SCALARS:
+            return _SCALARS[tag](inner)
+        if tag == "$error" and self._on_error is not None:
+            return self._on_error(decode(inner, depth))
+        from agent_workflows._checkpoints.standard_types import BY_TAG
+
+        return BY_TAG[tag].rebuild(decode(inner, depth))

@@ -1,0 +1,229 @@
+"""Turns a value into a tree of None, bool, int, float, str, bytes, lists, and dicts with string keys.
+
+Every dict in a tree is tagged, and the order of its keys means nothing. A tree shares nothing mutable with its value.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from operator import is_
+from typing import Any, NamedTuple
+
+from agent_workflows._checkpoints import limits
+from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._checkpoints.shapes import Shape
+from agent_workflows._errors import CheckpointLimitError, CheckpointSerializationError
+
+Tree = Any
+
+_EXACT_IN_JSON = 2**53
+_WORTH_REMEMBERING = 8
+_SECRETS = {("agent_workflows", "SecretString"), ("pydantic", "_SecretBase"), ("pydantic", "_SecretField")}
+
+
+class Refusal(Exception):
+    """Gathers the path to the bad value on its way out."""
+
+    def __init__(self, reason: str, is_limit: bool = False) -> None:
+        self.reason = reason
+        self.is_limit = is_limit
+        self.trail: list[tuple[str, object]] = []
+
+    def to_error(self, what: str, skip: int = 0) -> CheckpointSerializationError:
+        """`skip` leaves out the first steps of the path, which are the library's own wrapping."""
+        steps, seen, reason, is_limit = [], set(), self.reason, self.is_limit
+        for step, container in reversed(self.trail):
+            if id(container) in seen:
+                reason, is_limit = "it contains itself. Refer to the other object by an id", False
+                break
+            seen.add(id(container))
+            steps.append(step)
+        path = "".join(steps[skip:]) if len(steps) < 20 else "".join([*steps[skip:12], "..."])
+        kind = CheckpointLimitError if is_limit else CheckpointSerializationError
+        return kind(f"Cannot save {what}, at value{path}: {reason}.")
+
+
+class Remembered(NamedTuple):
+    """A long list as it was last encoded, so that items which cannot have changed are not encoded again."""
+
+    items: list[Any]
+    trees: list[Tree]
+    mutable: list[int]
+    frozen_size: int
+
+
+Memory = dict[tuple[int, int], Remembered]
+
+
+class Encoder:
+    """Encodes one value, and raises `Refusal` for anything that would not come back the same."""
+
+    __slots__ = ("earlier", "memory", "mutables", "on_error", "registry", "size", "used")
+
+    def __init__(
+        self,
+        registry: Registry,
+        used: dict[str, Shape],
+        earlier: Memory | None = None,
+        on_error: Callable[[BaseException], Any] | None = None,
+    ) -> None:
+        self.registry = registry
+        self.used = used
+        self.earlier = earlier
+        self.on_error = on_error
+        self.memory: Memory = {}
+        self.size = 0
+        self.mutables = 0
+
+    def encode(self, value: Any, depth: int) -> Tree:
+        kind = type(value)
+        if kind is str:
+            self.size += len(value)
+            return value if value.isascii() else _text(value)
+        if kind is int:
+            if -_EXACT_IN_JSON <= value <= _EXACT_IN_JSON:
+                return value
+            self.size += value.bit_length() // 4
+            return {"$int": hex(value)}
+        if value is None or kind is bool:
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"$float": repr(value)}
+        if kind is bytes:
+            self.size += len(value)
+            return value
+        if depth >= limits.MAX_DEPTH:
+            refusal = Refusal(limits.TOO_DEEP, is_limit=True)
+            refusal.trail.append(("", value))
+            raise refusal
+        if kind is list:
+            self.mutables += 1
+            return self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
+        if kind is tuple:
+            return {
+                "$tuple": self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
+            }
+        if kind is dict:
+            self.mutables += 1
+            return {"$dict": self._pairs(value, depth)}
+        if kind is set or kind is frozenset:
+            self.mutables += kind is set
+            return {f"${kind.__name__}": self._items(value, depth)}
+        return self._object(value, depth)
+
+    def check_size(self, more_values: int) -> None:
+        self.size += more_values * limits.BYTES_PER_VALUE
+        if self.size > limits.MAX_BYTES:
+            raise Refusal(f"{limits.TOO_LARGE}. Keep large data elsewhere, and save a reference", is_limit=True)
+
+    def _items(self, items: Collection[Any], depth: int) -> list[Tree]:
+        self.check_size(len(items))
+        trees: list[Tree] = []
+        encode, depth = self.encode, depth + 1
+        try:
+            for item in items:
+                trees.append(encode(item, depth))
+        except Refusal as refusal:
+            refusal.trail.append((f"[{len(trees)}]", items))
+            raise
+        return trees
+
+    def _long(self, items: Any, depth: int) -> list[Tree]:
+        # Known by its first item, so that a list which is copied to grow it is recognised too.
+        key = (id(items[0]), depth)
+        old = self.earlier.get(key) if self.earlier else None
+        if old is None or len(old.items) > len(items) or not all(map(is_, old.items, items)):
+            old = Remembered([], [], [], 0)
+        self.size += old.frozen_size
+        self.check_size(len(items))
+        trees, mutable, frozen_size = old.trees + [None] * (len(items) - len(old.trees)), [], old.frozen_size
+        index = 0
+        try:
+            for index in (*old.mutable, *range(len(old.items), len(items))):
+                mutables, size = self.mutables, self.size
+                trees[index] = self.encode(items[index], depth + 1)
+                if self.mutables == mutables:
+                    frozen_size += self.size - size
+                else:
+                    mutable.append(index)
+        except Refusal as refusal:
+            refusal.trail.append((f"[{index}]", items))
+            raise
+        self.memory[key] = Remembered(list(items), trees, mutable, frozen_size)
+        return trees
+
+    def _pairs(self, mapping: dict[Any, Any], depth: int) -> list[Tree]:
+        self.check_size(2 * len(mapping))
+        pairs, key = [], None
+        try:
+            for key, value in mapping.items():
+                pairs.append([self.encode(key, depth + 1), self.encode(value, depth + 1)])
+        except Refusal as refusal:
+            refusal.trail.append((f"[{key!r:.40}]" if isinstance(key, str | int) else "[key]", mapping))
+            raise
+        return pairs
+
+    def _object(self, value: Any, depth: int) -> Tree:
+        kind = type(value)
+        found = self.registry._shapes.get(kind)
+        if found is None or found[0] not in self.used:
+            if any((base.__module__.partition(".")[0], base.__name__) in _SECRETS for base in kind.__mro__):
+                raise Refusal("it is a secret. Keep credentials out of state: give them to the executor's constructor")
+            if found is None:
+                if (standard := self._standard(value, depth)) is not None:
+                    return standard
+                found = self.registry.shape(kind)
+            if found is None:
+                raise Refusal(_not_allowed(kind))
+            self.used[found[0]] = found[1]
+        name, shape = found
+        self.mutables += not shape.frozen
+        tree, field = {"$type": name}, ""
+        values = _guarded(shape.take_apart, value)
+        self.check_size(len(values))
+        try:
+            for field, each in values.items():
+                tree[field] = self.encode(each, depth + 1)
+        except Refusal as refusal:
+            refusal.trail.append(("" if field[0] == "$" else f".{field}", value))
+            raise
+        return tree
+
+    def _standard(self, value: Any, depth: int) -> Tree | None:
+        if self.on_error is not None and isinstance(value, BaseException):
+            return {"$error": self.encode(self.on_error(value), depth)}
+        from agent_workflows._checkpoints.standard_types import BY_CLASS
+
+        standard = BY_CLASS.get(type(value))
+        if standard is None:
+            return None
+        mutables = self.mutables
+        tree = self.encode(_guarded(standard.simplify, value), depth + standard.mutable)
+        self.mutables = self.mutables + 1 if standard.mutable else mutables
+        return {standard.tag: tree}
+
+
+def _text(value: str) -> Tree:
+    try:
+        value.encode()
+    except UnicodeEncodeError:  # a lone surrogate, which neither wire format can hold as text
+        return {"$str": value.encode("utf-8", "surrogatepass")}
+    return value
+
+
+def _guarded(take_apart: Callable[[Any], Any], value: object) -> Any:
+    try:
+        return take_apart(value)
+    except Exception as error:
+        raise Refusal(f"a {type(value).__qualname__} could not be taken apart: {str(error).rstrip('.')}") from error
+
+
+def _not_allowed(kind: type) -> str:
+    from agent_workflows._checkpoints.shapes import shape_of
+
+    name = kind.__name__
+    if kind.__module__ != "builtins" and shape_of(kind) is not None:
+        return f"{name} is not a class that this workflow allows. Add it with WorkflowBuilder.with_types({name})"
+    return (
+        f"a {name} cannot be saved by its attributes. Keep it out of state and messages, "
+        f"or give it a codec with WorkflowBuilder.with_types({name}, encode=..., decode=...)"
+    )

@@ -1,0 +1,317 @@
+"""How an instance of each kind of class is taken apart into named values, and put together again.
+
+Instances are rebuilt without `__init__`, so that converters and validators, which have run once, change nothing.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import attrs
+
+from agent_workflows._errors import CheckpointMismatchError, ProtocolError
+from agent_workflows._graph.annotations import resolve
+from agent_workflows._graph.message_types import TypeSpec, is_of_type, type_name, value_type_name
+
+Values = dict[str, Any]
+_BOOKKEEPING = frozenset({"__orig_class__", "_attrs_cached_hash", "__dict__", "__weakref__"})
+
+
+class Field(NamedTuple):
+    annotation: TypeSpec
+    # Takes the instance so far.
+    default: Callable[[Any], Any] | None = None
+
+
+class Shape:
+    """Names that start with `$` hold what is not a field."""
+
+    frozen = False
+
+    def __init__(self, cls: type, fields: dict[str, Field]) -> None:
+        self.cls = cls
+        self.fields = fields
+        # Stored once in a session, so that a later version of the class can tell what has changed.
+        self.schema = {name: type_name(field.annotation) for name, field in fields.items()}
+
+    def take_apart(self, value: Any) -> Values:
+        raise NotImplementedError
+
+    def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
+        raise NotImplementedError
+
+    def load(self, values: Values, stored: dict[str, str] | None) -> Any:
+        """Raises `CheckpointMismatchError` if the class has changed by more than a new field with a default."""
+        if stored == self.schema and values.keys() == self.fields.keys():
+            return self.put_together(values, {})
+        had = self._fields_then(values, stored)
+        if lost := had - self.fields.keys():
+            raise self.mismatch(f"no longer has the field {min(lost)!r}")
+        gained = {name: field for name, field in self.fields.items() if name not in had and name not in values}
+        if required := [name for name, field in gained.items() if field.default is None]:
+            raise self.mismatch(f"has a new field {required[0]!r} without a default")
+        for name, then in (stored or {}).items():
+            now = self.schema.get(name, then)
+            if now != then and name in values and not _fits(values[name], self.fields[name].annotation):
+                raise self.mismatch(f"now has field {name!r} as {now}, but it holds a {value_type_name(values[name])}")
+        return self.put_together(values, gained)
+
+    def _fields_then(self, values: Values, stored: dict[str, str] | None) -> set[str]:
+        return {name for name in values if name[0] != "$"} | set(values.get("$unset", ()))
+
+    def mismatch(self, change: str) -> CheckpointMismatchError:
+        return CheckpointMismatchError(f"Class {self.cls.__qualname__} {change}.")
+
+
+def _fits(value: object, annotation: TypeSpec) -> bool:
+    try:
+        return is_of_type(value, annotation)
+    except ProtocolError:
+        return True
+
+
+def _hint(annotation: Any, owner: Any) -> TypeSpec:
+    with contextlib.suppress(ProtocolError):
+        return resolve(annotation, owner) or Any
+    return Any
+
+
+def _class_hint(cls: type, name: str, otherwise: Any = None) -> TypeSpec:
+    for base in cls.__mro__:
+        if name in (written := inspect.get_annotations(base)):
+            return _hint(written[name], base)
+    return _hint(otherwise, cls)
+
+
+def _constant(value: object) -> Callable[[Any], Any]:
+    return lambda _: value
+
+
+def _made_by(factory: Callable[[], Any]) -> Callable[[Any], Any]:
+    return lambda _: factory()
+
+
+class _ObjectShape(Shape):
+    def __init__(self, cls: type, fields: dict[str, Field]) -> None:
+        super().__init__(cls, fields)
+        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+        cached = {name for name, member in members.items() if isinstance(member, functools.cached_property)}
+        self._skipped = _BOOKKEEPING | cached
+        self._slots = [name for name, member in members.items() if isinstance(member, types.MemberDescriptorType)]
+        self._caches_hash = attrs.has(cls) and "_attrs_cached_hash" in getattr(
+            getattr(cls.__init__, "__code__", None), "co_consts", ()
+        ) + getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
+
+    def attributes(self, value: Any) -> Values:
+        found = dict(getattr(value, "__dict__", ()))
+        for name in self._slots:
+            with contextlib.suppress(AttributeError):
+                found[name] = object.__getattribute__(value, name)
+        return {name: each for name, each in found.items() if name not in self._skipped}
+
+    def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
+        instance: Any = object.__new__(self.cls)
+        values.pop("$unset", None)
+        values.update(values.pop("$more", ()))
+        for name, each in values.items():
+            object.__setattr__(instance, name, each)
+        for name, field in gained.items():
+            object.__setattr__(instance, name, field.default and field.default(instance))
+        if self._caches_hash:
+            object.__setattr__(instance, "_attrs_cached_hash", None)
+        return instance
+
+
+class DataShape(_ObjectShape):
+    """An attrs class or a dataclass."""
+
+    def __init__(self, cls: type) -> None:
+        if attrs.has(cls):
+            fields = {f.name: Field(_class_hint(cls, f.name, f.type), _attrs_default(f)) for f in attrs.fields(cls)}
+            self.frozen = cls.__setattr__ is _Frozen.__setattr__
+        else:
+            fields = {f.name: Field(_class_hint(cls, f.name), _dataclass_default(f)) for f in dataclasses.fields(cls)}
+            self.frozen = cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
+        super().__init__(cls, fields)
+        self._only_fields = not cls.__dictoffset__ and fields.keys() >= set(self._slots) - self._skipped
+
+    def take_apart(self, value: Any) -> Values:
+        try:
+            values = {name: getattr(value, name) for name in self.fields}
+        except AttributeError:
+            values = {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
+            values["$unset"] = [name for name in self.fields if name not in values]
+        if self._only_fields or (not self._slots and value.__dict__.keys() <= self.fields.keys()):
+            return values
+        more = {name: each for name, each in self.attributes(value).items() if name not in self.fields}
+        return values | {"$more": more} if more else values
+
+
+@attrs.frozen
+class _Frozen:
+    pass
+
+
+def _attrs_default(field: Any) -> Callable[[Any], Any] | None:
+    default = field.default
+    if default is attrs.NOTHING:
+        return None
+    if isinstance(default, attrs.Factory):  # type: ignore[arg-type]
+        make = default.factory if default.takes_self else _made_by(default.factory)
+    else:
+        make = _constant(default)
+    convert = field.converter
+    return make if convert is None or isinstance(convert, attrs.Converter) else lambda instance: convert(make(instance))
+
+
+def _dataclass_default(field: "dataclasses.Field[Any]") -> Callable[[Any], Any] | None:
+    if field.default_factory is not dataclasses.MISSING:
+        return _made_by(field.default_factory)
+    return None if field.default is dataclasses.MISSING else _constant(field.default)
+
+
+class PlainShape(_ObjectShape):
+    """Any other class, by its attributes. The parameters of `__init__` that it keeps stand in for fields."""
+
+    def __init__(self, cls: type) -> None:
+        fields: dict[str, Field] = {}
+        init = cls.__init__  # type: ignore[misc]
+        if isinstance(init, types.FunctionType):
+            for name, parameter in inspect.signature(init).parameters.items():
+                kept = next((each for each in (name, f"_{name}") if each in init.__code__.co_names), None)
+                if kept is not None:
+                    written = None if parameter.annotation is parameter.empty else parameter.annotation
+                    default = None if parameter.default is parameter.empty else _constant(parameter.default)
+                    fields[kept] = Field(_hint(written, init), default)
+        super().__init__(cls, fields)
+
+    def take_apart(self, value: Any) -> Values:
+        values = self.attributes(value)
+        odd = {name: values.pop(name) for name in list(values) if not name.isidentifier()}
+        return values | {"$more": odd} if odd else values
+
+    def _fields_then(self, values: Values, stored: dict[str, str] | None) -> set[str]:
+        if stored is None:
+            return {name for name, field in self.fields.items() if name in values or field.default is None}
+        return set(stored)
+
+
+class NamedTupleShape(Shape):
+    frozen = True
+
+    def __init__(self, cls: Any) -> None:
+        defaults = {name: _constant(default) for name, default in cls._field_defaults.items()}
+        super().__init__(cls, {name: Field(_class_hint(cls, name), defaults.get(name)) for name in cls._fields})
+
+    def take_apart(self, value: Any) -> Values:
+        return dict(zip(self.fields, value, strict=True))
+
+    def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
+        values |= {name: field.default(None) for name, field in gained.items() if field.default}
+        return tuple.__new__(self.cls, [values[name] for name in self.fields])
+
+
+class PydanticShape(Shape):
+    def __init__(self, cls: Any) -> None:
+        def default_of(info: Any) -> Callable[[Any], Any] | None:
+            if info.is_required():
+                return None
+            return lambda values: info.get_default(call_default_factory=True, validated_data=values)
+
+        super().__init__(cls, {name: Field(f.annotation, default_of(f)) for name, f in cls.model_fields.items()})
+
+    def take_apart(self, value: Any) -> Values:
+        values = {name: value.__dict__[name] for name in self.fields if name in value.__dict__}
+        others = {
+            "$unset": [name for name in self.fields if name not in values],
+            "$defaulted": sorted(values.keys() - value.__pydantic_fields_set__),
+            "$more": getattr(value, "__pydantic_extra__", None),
+            "$private": getattr(value, "__pydantic_private__", None),
+        }
+        return values | {name: each for name, each in others.items() if each}
+
+    def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
+        fields = {name: values[name] for name in self.fields if name in values}
+        given = (fields.keys() | values.get("$more", {}).keys()) - set(values.get("$defaulted", ()))
+        fields |= {name: field.default(fields) for name, field in gained.items() if field.default}
+        cls: Any = self.cls
+        instance = cls.__new__(cls)
+        private = {name: each.get_default() for name, each in cls.__private_attributes__.items()}
+        private = {name: each for name, each in private.items() if type(each).__name__ != "PydanticUndefinedType"}
+        state = {
+            "__dict__": fields,
+            "__pydantic_fields_set__": given,
+            "__pydantic_extra__": values.get("$more", {} if cls.model_config.get("extra") == "allow" else None),
+            "__pydantic_private__": private | values.get("$private", {}) if cls.__pydantic_post_init__ else None,
+        }
+        for name, each in state.items():
+            if not (
+                cls.__pydantic_root_model__ and name in ("__pydantic_extra__", "__pydantic_private__") and not each
+            ):
+                object.__setattr__(instance, name, each)
+        return instance
+
+
+class EnumShape(Shape):
+    frozen = True
+
+    def take_apart(self, value: Any) -> Values:
+        return {"$member": value.name} if value.name in value.__class__.__members__ else {"$flags": value.value}
+
+    def load(self, values: Values, stored: dict[str, str] | None) -> Any:
+        cls: Any = self.cls
+        try:
+            return cls(values["$flags"]) if "$flags" in values else cls[values["$member"]]
+        except (KeyError, ValueError):
+            raise self.mismatch(f"no longer has the member {next(iter(values.values()), '')!r}") from None
+
+
+class CustomShape(Shape):
+    def __init__(self, cls: type, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> None:
+        super().__init__(cls, {})
+        self._encode, self._decode = encode, decode
+
+    def take_apart(self, value: Any) -> Values:
+        return {"$value": self._encode(value)}
+
+    def load(self, values: Values, stored: dict[str, str] | None) -> Any:
+        try:
+            return self._decode(values["$value"])
+        except CheckpointMismatchError:
+            raise
+        except Exception as error:
+            raise self.mismatch(f"could not be decoded from what was saved: {error!r}") from error
+
+
+def _is_pydantic(cls: type) -> bool:
+    return any(base.__name__ == "BaseModel" and base.__module__ == "pydantic.main" for base in cls.__mro__[1:])
+
+
+def _is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_field_defaults")
+
+
+def is_data_class(cls: type) -> bool:
+    if issubclass(cls, enum.Enum):
+        return bool(cls.__members__)
+    return attrs.has(cls) or dataclasses.is_dataclass(cls) or _is_named_tuple(cls) or _is_pydantic(cls)
+
+
+def shape_of(cls: type) -> Shape | None:
+    """None if instances hold something that is not in their attributes."""
+    if issubclass(cls, enum.Enum):
+        return EnumShape(cls, {})
+    if _is_named_tuple(cls):
+        return NamedTupleShape(cls)
+    if _is_pydantic(cls):
+        return PydanticShape(cls)
+    # Only a class written in Python, on top of nothing but `object`, has no state of its own in C.
+    maker: Any = next(base for base in cls.__mro__ if not isinstance(base.__new__, types.FunctionType))
+    if maker.__new__ is not object.__new__:
+        return None
+    return DataShape(cls) if is_data_class(cls) else PlainShape(cls)
