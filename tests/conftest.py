@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.servers", "tests.environments"]
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -1,0 +1,98 @@
+"""What `Run` and `StreamingRun` need from an environment."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from agent_workflows._checkpoints.session_log import SessionLog
+from agent_workflows._errors import CheckpointingDisabledError, RunEndedError
+from agent_workflows._execution.event_queue import EventQueue
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._kernel.runtime import Runtime
+
+
+class RunStatus(enum.Enum):
+    """Where a run stands."""
+
+    NOT_STARTED = "not_started"
+    IDLE = "idle"
+    """It has finished or halted, and takes more input."""
+    PENDING_REQUESTS = "pending_requests"
+    ENDED = "ended"
+    """It has failed, was cancelled, or is closed."""
+    RUNNING = "running"
+
+
+class RunHandle(ABC):
+    def __init__(self, runtime: Runtime, log: SessionLog | None) -> None:
+        self.runtime = runtime
+        self.log = log
+        self.events = EventQueue()
+        self.checkpoints: list[CheckpointInfo] = []
+        self.closed = False
+        # True from when the task for `serve` is started until `interrupt`.
+        self.serving = False
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise RunEndedError(
+                f"The run of session {self.runtime.session_id!r} is closed. Attach or resume a new one."
+            )
+
+    def require_log(self) -> SessionLog:
+        if self.log is None:
+            raise no_checkpointing()
+        return self.log
+
+    def note_checkpoint(self, checkpoint: CheckpointInfo) -> None:
+        if not self.checkpoints or self.checkpoints[-1] != checkpoint:  # reading the index may have found it first
+            self.checkpoints.append(checkpoint)
+
+    @abstractmethod
+    async def serve(self) -> None:
+        """Fill `events`, for as long as `serving` holds."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Clear `serving`, and make `serve` return promptly."""
+
+    @abstractmethod
+    async def begin_watch(self) -> None: ...
+
+    @abstractmethod
+    def watch_is_over(self, block: bool) -> bool:
+        """Asked when no event is unread. If not, `events.news` is notified when that may have changed."""
+
+    @abstractmethod
+    async def status(self) -> RunStatus: ...
+
+    @abstractmethod
+    def pending_requests(self) -> list[ExternalRequest]: ...
+
+    @abstractmethod
+    def pause_checkpoint(self) -> CheckpointInfo | None: ...
+
+    @abstractmethod
+    def explain(self) -> list[str]: ...
+
+    @abstractmethod
+    async def send(
+        self, messages: Sequence[object], responses: Sequence[ExternalResponse], at: CheckpointInfo | None
+    ) -> int | None:
+        """Record all for one superstep, or none. Raises `RunEndedError` if the run takes no input."""
+
+    @abstractmethod
+    async def restore(self, checkpoint: CheckpointInfo) -> None: ...
+
+    @abstractmethod
+    async def cancel(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def no_checkpointing() -> CheckpointingDisabledError:
+    return CheckpointingDisabledError(
+        "This environment has no checkpoint manager. Use environment.with_checkpointing(CheckpointManager...)."
+    )

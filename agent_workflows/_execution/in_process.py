@@ -1,0 +1,142 @@
+"""The environments that run in this process, and .NET's shortcuts to them."""
+
+import contextlib
+import copy
+from collections.abc import AsyncIterator, Sequence
+from typing import ClassVar, Self
+
+from agent_workflows._checkpoints.manager import CheckpointManager
+from agent_workflows._errors import ConfigurationError
+from agent_workflows._execution.environment import ExecutionEnvironment
+from agent_workflows._execution.handle import RunHandle
+from agent_workflows._execution.local_run import LocalRun
+from agent_workflows._execution.runs import Run, StreamingRun
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows._graph.workflow import Workflow
+
+
+class InProcessExecutionEnvironment(ExecutionEnvironment):
+    """Runs on the caller's event loop. Get one from `InProcessExecution`."""
+
+    _lockstep = False
+    _concurrent = False
+    _manager: CheckpointManager | None = None
+
+    @property
+    def checkpoint_manager(self) -> CheckpointManager | None:
+        """The manager, scoped to this environment's owner."""
+        return self._manager
+
+    def with_checkpointing(self, checkpoint_manager: CheckpointManager | None) -> Self:
+        """A new environment that saves a checkpoint after each superstep.
+
+        Raises `ConfigurationError` if the manager belongs to another owner.
+        """
+        if not isinstance(checkpoint_manager, CheckpointManager | None):
+            raise ConfigurationError(
+                f"{checkpoint_manager!r} is not a CheckpointManager. For a store, use CheckpointManager.create(store)."
+            )
+        owner = self._owner or (checkpoint_manager._owner if checkpoint_manager else None)
+        return self._with(checkpoint_manager, owner)
+
+    def _scoped(self, owner: str) -> Self:
+        return self._with(self._manager, owner)
+
+    def _with(self, manager: CheckpointManager | None, owner: str | None) -> Self:
+        changed = copy.copy(self)
+        changed._owner = owner
+        changed._manager = manager._for_owner(owner) if manager and owner else manager
+        return changed
+
+    async def _start(self, workflow: Workflow, session_id: str, inputs: Sequence[object], complete: bool) -> RunHandle:
+        async with self._opening(workflow, session_id) as run:
+            for input in inputs:
+                await run.send(await run.runtime.first_messages(input, complete), (), None)
+        return run
+
+    async def _resume(self, workflow: Workflow, checkpoint: CheckpointInfo) -> RunHandle:
+        async with self._opening(workflow, checkpoint.session_id) as run:
+            await run.open_at(checkpoint)
+        return run
+
+    async def _attach(self, workflow: Workflow, session_id: str) -> RunHandle:
+        async with self._opening(workflow, session_id) as run:
+            await run.open_at(None)
+        return run
+
+    @contextlib.asynccontextmanager
+    async def _opening(self, workflow: Workflow, session_id: str) -> AsyncIterator[LocalRun]:
+        run = LocalRun(
+            workflow, session_id, self._owner, self._manager, lockstep=self._lockstep, concurrent=self._concurrent
+        )
+        run.take_workflow()
+        try:
+            yield run
+        except BaseException:
+            await run.abandon()
+            raise
+
+
+def _environment(*, lockstep: bool = False, concurrent: bool = False) -> InProcessExecutionEnvironment:
+    environment = InProcessExecutionEnvironment()
+    environment._lockstep, environment._concurrent = lockstep, concurrent
+    return environment
+
+
+class InProcessExecution:
+    """The in-process environments, and shortcuts that call the default one. See `ExecutionEnvironment`."""
+
+    off_thread: ClassVar[InProcessExecutionEnvironment] = _environment()
+    """The run works in a task of its own, whether or not it is watched."""
+    default: ClassVar[InProcessExecutionEnvironment] = off_thread
+    concurrent: ClassVar[InProcessExecutionEnvironment] = _environment(concurrent=True)
+    """Like `off_thread`, but many runs may share a workflow made of factories and shareable executors."""
+    lockstep: ClassVar[InProcessExecutionEnvironment] = _environment(lockstep=True)
+    """A superstep starts only when the reader has taken all events and asks for another."""
+
+    @classmethod
+    async def run(
+        cls,
+        workflow: Workflow,
+        input: object,
+        checkpoint_manager: CheckpointManager | None = None,
+        session_id: str | None = None,
+    ) -> Run:
+        """Run until the workflow finishes, pauses or fails."""
+        return await cls.default.with_checkpointing(checkpoint_manager).run(workflow, input, session_id)
+
+    @classmethod
+    async def run_streaming(
+        cls,
+        workflow: Workflow,
+        input: object,
+        checkpoint_manager: CheckpointManager | None = None,
+        session_id: str | None = None,
+    ) -> StreamingRun:
+        """Start a run to watch."""
+        return await cls.default.with_checkpointing(checkpoint_manager).run_streaming(workflow, input, session_id)
+
+    @classmethod
+    async def open_streaming(
+        cls, workflow: Workflow, checkpoint_manager: CheckpointManager | None = None, session_id: str | None = None
+    ) -> StreamingRun:
+        """Start a run that waits for input."""
+        return await cls.default.with_checkpointing(checkpoint_manager).open_streaming(workflow, session_id)
+
+    @classmethod
+    async def resume(
+        cls, workflow: Workflow, from_checkpoint: CheckpointInfo, checkpoint_manager: CheckpointManager
+    ) -> Run:
+        """Go back to a checkpoint, and work until the next pause."""
+        return await cls.default.with_checkpointing(checkpoint_manager).resume(workflow, from_checkpoint)
+
+    @classmethod
+    async def resume_streaming(
+        cls, workflow: Workflow, from_checkpoint: CheckpointInfo, checkpoint_manager: CheckpointManager
+    ) -> StreamingRun:
+        """Go back to a checkpoint, to watch what follows."""
+        return await cls.default.with_checkpointing(checkpoint_manager).resume_streaming(workflow, from_checkpoint)
+
+    stream = run_streaming
+    open_stream = open_streaming
+    resume_stream = resume_streaming

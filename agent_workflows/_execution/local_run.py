@@ -1,0 +1,363 @@
+"""Drives the kernel for one session in this process."""
+
+from collections.abc import Sequence
+from time import perf_counter
+
+import anyio
+import anyio.lowlevel
+
+from agent_workflows._checkpoints.history import History
+from agent_workflows._checkpoints.manager import CheckpointManager
+from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._errors import CheckpointNotFoundError, RunEndedError, StaleCheckpointError
+from agent_workflows._execution.event_queue import Signal
+from agent_workflows._execution.handle import RunHandle, RunStatus, no_checkpointing
+from agent_workflows._execution.ownership import Ownership
+from agent_workflows._graph.bindings import RequestPortBinding
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows._graph.events import RequestInfoEvent, WorkflowErrorEvent, WorkflowStartedEvent
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.admit import Input, admit, answers_to, check_responses
+from agent_workflows._kernel.commit import apply, commit, failure_of
+from agent_workflows._kernel.deliver import deliver, refresh
+from agent_workflows._kernel.explain import explain
+from agent_workflows._kernel.outcome import Outcome, Step
+from agent_workflows._kernel.plan import Plan, plan
+from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._kernel.snapshot import CREATED, RAN, REQUESTS, Envelope, Snapshot, new_branch
+from agent_workflows._kernel.topology import Node, Topology
+
+# How long the run may keep the event loop to itself between supersteps, in seconds.
+TIME_SLICE = 0.001
+
+
+class LocalRun(RunHandle):
+    def __init__(
+        self,
+        workflow: Workflow,
+        session_id: str,
+        owner: str | None,
+        manager: CheckpointManager | None,
+        *,
+        lockstep: bool,
+        concurrent: bool,
+    ) -> None:
+        self._workflow = workflow
+        self._topology = workflow._derive(Topology)
+        self._manager = manager
+        runtime = Runtime(
+            self._topology,
+            session_id,
+            owner,
+            checkpointing=manager is not None,
+            concurrent=concurrent,
+            on_create=workflow._derive(Registry).add_executor if manager else None,
+        )
+        super().__init__(runtime, manager._log(session_id) if manager else None)
+        self._ownership: Ownership | None = None
+        self._snapshot = Snapshot(new_branch(), tracked=manager is not None)
+        self._history = manager._history(workflow, session_id) if manager else None
+        self._inputs: list[Input] = []
+        # The checkpoint that the snapshot was last equal to, and whether a second child of it was asked for.
+        self._head: CheckpointInfo | None = None
+        self._forking = False
+        self._attached = False
+
+        self._lockstep = lockstep
+        self._step_wanted = False
+        self._announce_on_watch = False
+        self._had_input = False
+        self._started = False
+        self._halted = False
+        # Failed or cancelled. The snapshot may be spoilt, and only `restore` goes on.
+        self._ended = False
+        self._restoring: anyio.Lock | None = None
+        self._work: anyio.CancelScope | None = None
+        self._wake = Signal()
+        self._rested = Signal()
+
+    # Opening and closing
+
+    def take_workflow(self) -> None:
+        ownership = self._workflow._derive(Ownership)
+        if self.runtime.concurrent:
+            ownership.check_shareable()
+        else:
+            ownership.take()
+            self._ownership = ownership
+
+    async def abandon(self) -> None:
+        """Undo an opening that was refused."""
+        if self._ownership is not None:
+            self._ownership.give_back_unused()
+        with anyio.CancelScope(shield=True):
+            self.runtime.instances = {
+                node: each for node, each in self.runtime.instances.items() if not node.binding.is_shared_instance
+            }
+            await self.runtime.aclose()
+
+    async def open_at(self, checkpoint: CheckpointInfo | None) -> None:
+        """Resume a checkpoint on a new branch, or with None go on from the session's head."""
+        self._attached = checkpoint is None
+        checkpoint = checkpoint or await self.require_log().latest()
+        if checkpoint is None:
+            raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
+        await self._go_to(checkpoint, *await self._load(checkpoint), fork=not self._attached)
+        self._announce_on_watch = self._lockstep
+        if not self._lockstep:
+            self._announce()
+
+    async def close(self) -> None:
+        self.closed = True
+        self.interrupt()
+        await self._rest()
+        ownership, self._ownership = self._ownership, None
+        with anyio.CancelScope(shield=True):
+            try:
+                await self.runtime.aclose()
+            finally:
+                if ownership is not None:
+                    await ownership.give_back()
+
+    # Working
+
+    async def serve(self) -> None:
+        while self.serving:
+            if self._has_work() and (self._step_wanted or not self._lockstep):
+                await self._work_off()
+            else:
+                await self._wake.wait()
+
+    def interrupt(self) -> None:
+        self.serving = False
+        if self._work is not None:
+            self._work.cancel()
+        self._wake.notify()
+        self.events.news.notify()
+
+    def _has_work(self) -> bool:
+        return bool(self._snapshot.inbox or self._inputs) and not (self._halted or self._ended)
+
+    async def _work_off(self) -> None:
+        self._started, self._step_wanted, finished = True, False, False
+        try:
+            with anyio.CancelScope() as self._work:
+                await self._run_steps(self._work)
+                finished = not self._work.cancel_called
+        except Exception as error:
+            self.events.emit(WorkflowErrorEvent(error))
+        finally:
+            self._ended |= not finished
+            self._work = None
+            self.events.asked.clear()
+            self._rested.notify()
+            self.events.news.notify()
+
+    async def _run_steps(self, scope: anyio.CancelScope) -> None:
+        events, topology, snapshot = self.events, self._topology, self._snapshot
+        alone = Step(self.runtime, snapshot, events, shared=False, provisional=False)
+        fresh, yield_at = True, perf_counter() + TIME_SLICE
+        while True:
+            if (fresh or not snapshot.inbox) and not self._lockstep:
+                events.emit(WorkflowStartedEvent())
+            fresh = False
+            if self._inputs:
+                await self._admit()
+            planned = plan(topology, snapshot)
+            for event in planned.events:
+                events.emit(event)
+            if len(planned.deliveries) == 1:
+                ((node, envelopes),) = planned.deliveries.items()
+                outcomes = [await deliver(alone, node, envelopes)]
+            else:
+                outcomes = await self._deliver_all(planned)
+            if scope.cancel_called:
+                return
+            if (failure := failure_of(outcomes)) is not None:
+                self._ended = True
+                events.emit(failure)
+                return
+            completed = commit(topology, snapshot, planned, outcomes)
+            if self._history is not None:
+                completed.data.checkpoint = await self._save(self._history)
+            if events.asked:
+                events.asked.clear()
+            events.emit(completed)
+            self._halted = any(outcome.halted for outcome in outcomes)
+            if self._lockstep or not self._has_work():
+                return
+            if perf_counter() >= yield_at or scope.cancel_called:
+                await events.wait_for_room()
+                await anyio.lowlevel.checkpoint()
+                yield_at = perf_counter() + TIME_SLICE
+
+    async def _deliver_all(self, planned: Plan) -> list[Outcome]:
+        step = Step(self.runtime, self._snapshot, self.events, shared=True, provisional=False)
+        outcomes: dict[Node, Outcome] = {}
+
+        async def deliver_one(node: Node, envelopes: list[Envelope]) -> None:
+            outcomes[node] = await deliver(step, node, envelopes)
+
+        async with anyio.create_task_group() as group:
+            for node, envelopes in planned.deliveries.items():
+                group.start_soon(deliver_one, node, envelopes)
+        return [outcomes[node] for node in planned.deliveries if node in outcomes]
+
+    async def _admit(self) -> None:
+        inputs, self._inputs = self._inputs, []
+        # A port only passes an answer on, so the loser of a race between two attached runs fails at that step's
+        # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
+        askers = [self._snapshot.table(REQUESTS).get(each.request_id or "") for each in inputs if self._attached]
+        acts = any(row and not isinstance(self._topology.nodes[row[1]].binding, RequestPortBinding) for row in askers)
+        admit(self._topology, self._snapshot, inputs)
+        if acts and self._history is not None:
+            await self._save(self._history)
+
+    async def _save(self, history: History) -> CheckpointInfo:
+        log, parent = self.require_log(), self._head
+        record = history.record(self._snapshot, parent.checkpoint_id if parent else None)
+        try:
+            self._head = await log.write(record, parent, self._forking)
+        except CheckpointNotFoundError:  # the checkpoint that was restored has been pruned since
+            self._head = await log.write(history.whole_record(self._snapshot, None), None, fork=True)
+        self._forking = False
+        self.note_checkpoint(self._head)
+        return self._head
+
+    async def _rest(self) -> None:
+        while self._work is not None:
+            await self._rested.wait()
+
+    # Watching
+
+    async def begin_watch(self) -> None:
+        if self._halted and not self.events.unread:
+            self._halted = False
+            self._wake.notify()
+        if self._lockstep and not self._ended:
+            self._started = True
+            if self._work is None:
+                self.events.emit(WorkflowStartedEvent())
+            if self._announce_on_watch:
+                self._announce()
+
+    def watch_is_over(self, block: bool) -> bool:
+        if self._work is not None or (self._restoring is not None and self._restoring.locked()):
+            return False
+        if self._ended or self._halted:
+            return True
+        if self._has_work():
+            self._step_wanted = True
+            self._wake.notify()
+            return False
+        return self._had_input and not (block and REQUESTS in self._snapshot.tables)
+
+    async def status(self) -> RunStatus:
+        await anyio.lowlevel.cancel_shielded_checkpoint()
+        if self._ended or self.closed:
+            return RunStatus.ENDED
+        if self._work is not None or (self._has_work() and self.serving and not self._lockstep):
+            return RunStatus.RUNNING
+        if not self._had_input or (self._has_work() and not self._started):
+            return RunStatus.NOT_STARTED
+        return RunStatus.PENDING_REQUESTS if REQUESTS in self._snapshot.tables else RunStatus.IDLE
+
+    def pending_requests(self) -> list[ExternalRequest]:
+        if self._ended:
+            return []
+        pending = {request.request_id: request for request in self._snapshot.pending_requests()} | self.events.asked
+        answered = {each.request_id for each in self._inputs}
+        return [request for id, request in pending.items() if id not in answered]
+
+    def pause_checkpoint(self) -> CheckpointInfo | None:
+        busy = self._work is not None or self._snapshot.inbox or self._inputs
+        return None if busy or self._ended or REQUESTS not in self._snapshot.tables else self._head
+
+    def explain(self) -> list[str]:
+        return explain(self.runtime, self._snapshot)
+
+    def _announce(self) -> None:
+        self._announce_on_watch = False
+        for request in self.pending_requests():
+            self.events.unread.append(RequestInfoEvent(request))
+        self.events.news.notify()
+
+    # Steering
+
+    async def send(
+        self, messages: Sequence[object], responses: Sequence[ExternalResponse], at: CheckpointInfo | None
+    ) -> int | None:
+        pause = self.pause_checkpoint()
+        children = await self.require_log().index(pause) if responses and pause and not self._forking else ()
+        if children and pause is not None and pause == self.pause_checkpoint():
+            raise StaleCheckpointError(
+                f"Another run has gone on from the pause {pause.checkpoint_id!r}. Attach to the session again."
+            )
+        self.check_open()
+        if self._ended:
+            raise RunEndedError("The run has failed or was cancelled, and takes no input until it is restored.")
+        answers = []
+        if responses or at:
+            answers = check_responses(
+                responses,
+                {request.request_id: request for request in self.pending_requests()},
+                lambda id: answers_to(self._snapshot, self._inputs, id),
+                self.pause_checkpoint(),
+                at,
+            )
+        if self._history is not None:
+            for answer in answers:
+                self._history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
+        if answers or messages:
+            self._inputs += [*answers, *map(Input, messages)]
+            self._had_input = True
+            self._wake.notify()
+            self.events.news.notify()
+        return None
+
+    async def cancel(self) -> None:
+        self._ended = True
+        self._inputs.clear()
+        if self._work is not None:
+            self._work.cancel()
+        self.events.news.notify()
+        await self._rest()
+
+    async def restore(self, checkpoint: CheckpointInfo) -> None:
+        loaded = await self._load(checkpoint)
+        self._restoring = self._restoring or anyio.Lock()
+        try:
+            async with self._restoring:
+                await self.cancel()
+                self.check_open()
+                self.events.clear()
+                await self._go_to(checkpoint, *loaded, fork=True)
+                self._announce()
+        finally:
+            self.events.news.notify()
+
+    async def _load(self, checkpoint: CheckpointInfo) -> tuple[History, Snapshot]:
+        """Changes nothing about the run, so that a refusal leaves it as it was."""
+        if self._manager is None:
+            raise no_checkpointing()
+        stored = await self.require_log().read(checkpoint)
+        history = self._manager._history(self._workflow, self.runtime.session_id)
+        history.check_graph(stored)
+        for node in map(self._topology.nodes.__getitem__, stored.rows(CREATED)):
+            if node.entry is None:
+                await self.runtime.instance(node)
+        return history, history.load(stored)
+
+    async def _go_to(self, checkpoint: CheckpointInfo, history: History, snapshot: Snapshot, fork: bool) -> None:
+        self.checkpoints = await self.require_log().index()
+        if fork:
+            snapshot.branch = new_branch()
+        self._snapshot, self._history, self._head, self._forking = snapshot, history, checkpoint, fork
+        self.runtime.fall_behind()
+        step = Step(self.runtime, snapshot, self.events, shared=False, provisional=False)
+        for node, instance in list(self.runtime.instances.items()):
+            if instance.initialized or node.key in snapshot.table(RAN):
+                apply(self._topology, snapshot, await refresh(step, node))
+        self._had_input, self._halted, self._ended, self._step_wanted = True, False, False, False
+        self._wake.notify()

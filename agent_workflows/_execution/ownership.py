@@ -1,0 +1,59 @@
+"""A workflow's executor instances serve one run at a time, unless they say that they can be shared."""
+
+import inspect
+
+from agent_workflows._errors import WorkflowOwnershipError
+from agent_workflows._graph.bindings import ExecutorInstanceBinding
+from agent_workflows._graph.workflow import Workflow
+
+
+class Ownership:
+    def __init__(self, workflow: Workflow) -> None:
+        self._name = workflow.name or workflow.start_executor_id
+        self._family = [self, *(each._derive(Ownership) for each in workflow._family() if each is not workflow)]
+        self._instances = [each for each in workflow._bindings.values() if isinstance(each, ExecutorInstanceBinding)]
+        self._unshareable = [each.id for each in self._instances if not each.supports_concurrent_shared_execution]
+        self._resettable = [each for each in self._instances if each.supports_resetting]
+        self._owned = False
+        self._used = False
+
+    def check_shareable(self) -> None:
+        if unshareable := [id for each in self._family for id in each._unshareable]:
+            raise WorkflowOwnershipError(
+                f"These executors are not safe for concurrent runs: {', '.join(map(repr, unshareable))}. "
+                "Bind factories with bind_executor, or pass declare_cross_run_shareable=True."
+            )
+        self._check_free()
+
+    def take(self) -> None:
+        self._check_free()
+        # As in .NET, a workflow in which nothing resets may be run again as it is; one that resets in part may not.
+        if self._used and self._resettable and len(self._resettable) < len(self._instances):
+            others = ", ".join(repr(each.id) for each in self._instances if not each.supports_resetting)
+            raise WorkflowOwnershipError(
+                f"Workflow {self._name!r} cannot run again: these shared executors could not be reset: {others}. "
+                "Give them a reset method, or build the workflow anew."
+            )
+        for each in self._family:
+            each._owned = True
+
+    def give_back_unused(self) -> None:
+        for each in self._family:
+            each._owned = False
+
+    async def give_back(self) -> None:
+        self._used = True
+        try:
+            for binding in (binding for each in self._family for binding in each._resettable):
+                if inspect.isawaitable(result := binding.executor_instance.reset()):  # type: ignore[attr-defined]
+                    await result
+        finally:
+            self.give_back_unused()
+
+    def _check_free(self) -> None:
+        for each in self._family:
+            if each._owned:
+                raise WorkflowOwnershipError(
+                    f"Workflow {each._name!r} is owned by another run. Close that run first, build the workflow anew, "
+                    "or use InProcessExecution.concurrent."
+                )
