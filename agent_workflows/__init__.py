@@ -1,7 +1,10 @@
 """Workflows: graphs of executors that run in supersteps, with checkpoints, on asyncio and trio."""
 
+from agent_workflows._checkpoints.changes import CheckpointChange
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._checkpoints.store import CheckpointStore
+from agent_workflows._checkpoints.survey import CheckpointSummary
+from agent_workflows._checkpoints.view import CheckpointView
 from agent_workflows._errors import (
     CheckpointConflictError,
     CheckpointCorruptError,
@@ -91,6 +94,7 @@ from agent_workflows._secret import SecretString
 
 __all__ = [
     "AggregatingExecutor",
+    "CheckpointChange",
     "CheckpointConflictError",
     "CheckpointCorruptError",
     "CheckpointError",
@@ -102,7 +106,9 @@ __all__ = [
     "CheckpointSerializationError",
     "CheckpointStore",
     "CheckpointStoreError",
+    "CheckpointSummary",
     "CheckpointVersionError",
+    "CheckpointView",
     "CheckpointableRunBase",
     "CheckpointingDisabledError",
     "ConfigurationError",

@@ -52,18 +52,25 @@ class Stored:
         self.trees: dict[Slot, Tree] = {}
         with well_formed(name):
             for record in reversed(chain):
-                for table, key, patch in record["changes"]:
-                    slot = (tuple(table), key)
-                    if patch is None:
-                        del self.trees[slot]
-                    else:
-                        self.trees[slot] = patched(self.trees.get(slot), patch)
+                apply_changes(self.trees, record["changes"])
 
     def rows(self, table: Table) -> dict[str, Tree]:
         return {key: tree for (where, key), tree in self.trees.items() if where == table}
 
     def as_whole(self) -> wire.Record:
         return self.record | {"depth": 0, "changes": _whole(self.trees)}
+
+
+def apply_changes(trees: dict[Slot, Tree], changes: list[Any]) -> None:
+    """Takes over `changes`, whose trees later patches alter in place."""
+    for table, key, patch in changes:
+        slot = (tuple(table), key)
+        if patch is None:
+            del trees[slot]
+        else:
+            trees[slot] = patched(trees.get(slot), patch)
+    if GRAPH not in trees or INBOX not in trees:
+        raise ValueError("the graph or the inbox is missing")
 
 
 def _whole(trees: dict[Slot, Tree]) -> list[Any]:

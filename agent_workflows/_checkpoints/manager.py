@@ -1,14 +1,18 @@
 """The public face of a checkpoint store."""
 
 import copy
-from collections.abc import Callable
+import datetime as dt
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Self
 
-from agent_workflows._checkpoints import wire
-from agent_workflows._checkpoints.history import History
+from agent_workflows._checkpoints import pruning, wire
+from agent_workflows._checkpoints.changes import CheckpointChange, changes_between
+from agent_workflows._checkpoints.history import History, Stored
 from agent_workflows._checkpoints.memory_store import InMemoryCheckpointStore
-from agent_workflows._checkpoints.session_log import SessionLog
+from agent_workflows._checkpoints.session_log import SessionLog, check_info
 from agent_workflows._checkpoints.store import CheckpointStore
+from agent_workflows._checkpoints.survey import CheckpointSummary, summaries, survey
+from agent_workflows._checkpoints.view import CheckpointView, view_of
 from agent_workflows._errors import ConfigurationError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.workflow import Workflow
@@ -51,6 +55,65 @@ class CheckpointManager:
     async def retrieve_index(self, session_id: str, with_parent: CheckpointInfo | None = None) -> list[CheckpointInfo]:
         """The session's checkpoints over all branches in commit order, or only the children of `with_parent`."""
         return await self._log(session_id).index(with_parent)
+
+    async def retrieve_tree(self, session_id: str) -> list[CheckpointSummary]:
+        """Each checkpoint's parent, step, time and damage, in commit order. Checks checksums, and decodes no state."""
+        return summaries(await survey(self._log(session_id)))
+
+    async def verify(self, session_id: str) -> list[CheckpointSummary]:
+        """Rebuild every checkpoint of the session, without its classes, and return those that cannot be loaded."""
+        return [each for each in summaries(await survey(self._log(session_id), replay=True)) if each.damage]
+
+    async def view(self, checkpoint: CheckpointInfo) -> CheckpointView:
+        """What a checkpoint holds, as plain data. It needs neither the workflow nor its classes.
+
+        Raises `CheckpointNotFoundError`, `CheckpointCorruptError` or `CheckpointVersionError`.
+        """
+        return view_of(checkpoint, await self._read(checkpoint))
+
+    async def diff(self, before: CheckpointInfo, after: CheckpointInfo) -> list[CheckpointChange]:
+        """How the views of any two checkpoints differ. Raises as `view` does."""
+        return changes_between(await self._read(before), await self._read(after))
+
+    async def prune(
+        self,
+        session_id: str,
+        *,
+        keep_last: int | None = None,
+        older_than: dt.timedelta | dt.datetime | None = None,
+        dry_run: bool = False,
+    ) -> list[CheckpointInfo]:
+        """Delete the checkpoints that are before the last `keep_last` and older than `older_than`, and return them.
+
+        The newest checkpoint of every branch stays. So does all that a kept checkpoint builds on, if the store has no
+        `replace_checkpoint`. Raises `ConfigurationError` without either limit, `CheckpointStoreError` if the store
+        cannot delete, and `CheckpointCorruptError`, having deleted nothing, if a checkpoint to keep is damaged.
+        """
+        policy, log = pruning.Policy(keep_last, older_than), self._log(session_id)
+        entries = await survey(log)
+        kept = policy.kept(entries) | set(await self._protected(session_id))
+        deleted = await pruning.prune(log, entries, kept, dry_run=dry_run)
+        if deleted and not dry_run:
+            await self._pruned(session_id, [info.checkpoint_id for info in deleted])
+        return deleted
+
+    async def delete_session(self, session_id: str) -> list[CheckpointInfo]:
+        """Delete all of a session's checkpoints, damaged or not, and return them.
+
+        A run that still works on the session fails at its next checkpoint.
+        Raises `CheckpointStoreError` if the store cannot delete.
+        """
+        return await pruning.delete_all(self._log(session_id))
+
+    async def _protected(self, session_id: str) -> Collection[str]:
+        """For a subclass: the ids of more checkpoints that a prune must keep. Asked after the session was listed."""
+        return ()
+
+    async def _pruned(self, session_id: str, checkpoint_ids: Sequence[str]) -> None:
+        """For a subclass: called after a prune has deleted something."""
+
+    async def _read(self, checkpoint: CheckpointInfo) -> Stored:
+        return await self._log(check_info(checkpoint).session_id).read(checkpoint)
 
     def _log(self, session_id: str) -> SessionLog:
         return SessionLog(self._store, self._owner, session_id)

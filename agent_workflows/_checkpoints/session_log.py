@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from agent_workflows._checkpoints import wire
-from agent_workflows._checkpoints.history import Stored, well_formed
+from agent_workflows._checkpoints.history import Stored
 from agent_workflows._checkpoints.store import CheckpointStore, not_found
 from agent_workflows._errors import (
     CheckpointConflictError,
@@ -28,6 +28,11 @@ def check_info(checkpoint: object) -> CheckpointInfo:
     if not isinstance(checkpoint, CheckpointInfo):
         raise ConfigurationError(f"A checkpoint is named by a CheckpointInfo, not by {checkpoint!r}.")
     return checkpoint
+
+
+def can_follow(step: int, parent_step: int) -> bool:
+    """A checkpoint ends the step after its parent's, or only adds answers to it."""
+    return step - parent_step in (0, 1)
 
 
 class SessionLog:
@@ -77,8 +82,10 @@ class SessionLog:
     async def write(self, value: bytes, parent: CheckpointInfo | None, fork: bool) -> CheckpointInfo:
         """Unless `fork`, raises `CheckpointConflictError` if another run has gone on from `parent`."""
         try:
-            if parent is None or fork:
-                made = await self.store.create_checkpoint(self.key, value, parent and self.inward(parent))
+            if parent is None:
+                made = await self.store.create_checkpoint(self.key, value, None)
+            elif fork:
+                made = await self._fork(value, parent)
             else:
                 made = await self.store.append_checkpoint(self.key, value, self.inward(parent))
         except Exception as error:
@@ -91,9 +98,26 @@ class SessionLog:
             raise self._translate(error, "save a checkpoint of", about) from error
         return self.outward(made)
 
+    async def _fork(self, value: bytes, parent: CheckpointInfo) -> CheckpointInfo:
+        """A prune may be about to delete any checkpoint that has a child, so only a first child builds on it."""
+        with contextlib.suppress(CheckpointConflictError):
+            return await self.store.append_checkpoint(self.key, value, self.inward(parent))
+        if (record := wire.read(value, "The new checkpoint"))["depth"]:
+            stored = await self.read(parent)
+            value = wire.writer_of(value)(Stored(stored.name, [record, stored.as_whole()], 0).as_whole())
+        return await self.store.create_checkpoint(self.key, value, self.inward(parent))
+
+    async def replace(self, info: CheckpointInfo, value: bytes) -> bool:
+        with self.store_errors("rewrite a checkpoint of", info):
+            return await self.store.replace_checkpoint(self.key, self.inward(info), value)
+
+    async def delete(self, checkpoints: Sequence[CheckpointInfo]) -> None:
+        with self.store_errors("delete from"):
+            await self.store.delete_checkpoints(self.key, [self.inward(info) for info in checkpoints])
+
     async def read_record(self, info: CheckpointInfo) -> wire.Record:
         """One record, checked but without its ancestors."""
-        return self._parse(info.checkpoint_id, (await self._fetch(info, 1))[0])
+        return self.parse(info.checkpoint_id, (await self.fetch(info, 1))[0])
 
     async def read(self, info: CheckpointInfo) -> Stored:
         name = self.name(check_info(info).checkpoint_id)
@@ -111,36 +135,35 @@ class SessionLog:
         size, wanted, seen = 0, 1, set()
         while True:
             try:
-                batch = await self._fetch(info, wanted)
+                batch = await self.fetch(info, wanted)
             except CheckpointNotFoundError:
                 if chain:
                     raise _BrokenChainError(info.checkpoint_id) from None
                 raise
             for data in batch:
-                record = self._parse(info.checkpoint_id, data)
-                with well_formed(name):
-                    if chain and (info in seen or record["step"] not in (chain[-1]["step"], chain[-1]["step"] - 1)):
-                        raise wire.damaged(name, f"checkpoint {info.checkpoint_id!r} is not the parent that it had")
-                    seen.add(info)
-                    chain.append(record)
-                    size += len(data)
-                    if (wanted := int(record["depth"])) <= 0:
-                        return Stored(name, chain, size)
-                    info = CheckpointInfo(self.session_id, check_id(record["parent"], "A parent's id"))
+                record = self.parse(info.checkpoint_id, data)
+                if chain and (info in seen or not can_follow(chain[-1]["step"], record["step"])):
+                    raise wire.damaged(name, f"checkpoint {info.checkpoint_id!r} is not the parent that it had")
+                seen.add(info)
+                chain.append(record)
+                size += len(data)
+                if (wanted := record["depth"]) == 0:
+                    return Stored(name, chain, size)
+                info = CheckpointInfo(self.session_id, record["parent"])
 
-    async def _fetch(self, info: CheckpointInfo, count: int) -> Sequence[bytes]:
+    async def fetch(self, info: CheckpointInfo, count: int) -> Sequence[bytes]:
         key = self.inward(info)
         with self.store_errors("read", info):
             if count == 1:
                 return [await self.store.retrieve_checkpoint(self.key, key)]
             return await self.store.retrieve_ancestry(self.key, key, count)
 
-    def _parse(self, checkpoint_id: str, data: bytes) -> wire.Record:
+    def parse(self, checkpoint_id: str, data: bytes) -> wire.Record:
         if data is None:
             raise not_found(self.session_id, checkpoint_id)
         record = wire.read(bytes(data), self.name(checkpoint_id))
         # The stamp guards against a store that mixes sessions up, and against copied files.
-        if record.get("owner") != self.owner or record.get("session") != self.session_id:
+        if record["owner"] != self.owner or record["session"] != self.session_id:
             raise not_found(self.session_id, checkpoint_id)
         return record
 

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
@@ -17,6 +18,18 @@ Record = dict[str, Any]
 _MAGIC = b"AWCP"
 _HEADER = struct.Struct(">4sIHI")
 _CHECKED = struct.Struct(">HI")
+
+_FIELDS: dict[str, Any] = {
+    "owner": str | None,
+    "session": str,
+    "parent": str | None,
+    "depth": int,
+    "branch": str,
+    "step": int,
+    "time": int,
+    "changes": list,
+}
+_YEAR_9999 = 253_370_764_800_000
 
 
 def pack(tree: Any) -> bytes:
@@ -35,6 +48,11 @@ def to_json(record: Record) -> bytes:
     return json_wire.dump(record, FORMAT)
 
 
+def writer_of(data: bytes) -> Callable[[Record], bytes]:
+    """What writes the format that `data` is in."""
+    return to_msgpack if data[:4] == _MAGIC else to_json
+
+
 def read(data: bytes, name: str) -> Record:
     """Reads either format. `name` says which checkpoint this is, in errors."""
     if len(data) > limits.MAX_BYTES:
@@ -43,9 +61,19 @@ def read(data: bytes, name: str) -> Record:
         record = _from_msgpack(data, name) if _MAGIC.startswith(data[:4]) else _from_json(data, name)
     except (RecursionError, msgpack.StackError):
         raise CheckpointLimitError(f"{name} is too deep: {limits.TOO_DEEP}.") from None
-    if not isinstance(record, dict):
+    if not _is_record(record):
         raise damaged(name, "it is not a checkpoint")
-    return record
+    checked: Record = record
+    return checked
+
+
+def _is_record(found: Any) -> bool:
+    return (
+        isinstance(found, dict)
+        and all(name in found and isinstance(found[name], kind) for name, kind in _FIELDS.items())
+        and 0 <= found["time"] < _YEAR_9999
+        and (found["depth"] == 0 or (found["depth"] > 0 and bool(found["parent"])))
+    )
 
 
 def damaged(name: str, how: str) -> CheckpointCorruptError:

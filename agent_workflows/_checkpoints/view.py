@@ -1,0 +1,152 @@
+"""A checkpoint's tables, arranged for people."""
+
+import copy
+import datetime as dt
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from agent_workflows._checkpoints.encoder import Tree
+from agent_workflows._checkpoints.history import GRAPH, INBOX, Stored, well_formed
+from agent_workflows._checkpoints.readable import readable
+from agent_workflows._checkpoints.survey import time_of
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows._kernel.snapshot import ANSWERS, REQUESTS
+
+_NODE_KINDS = ("executor", "port", "sub-workflow")
+
+
+@attrs.frozen(kw_only=True)
+class CheckpointView:
+    """A copy of what one checkpoint holds. All from `state` on is data for `json.dumps`.
+
+    An executor inside a sub-workflow is named `"sub-workflow/executor"`, and so is a scope.
+    An object is a dict with its class's name under `"$type"`.
+    """
+
+    info: CheckpointInfo
+    parent: CheckpointInfo | None
+    """The checkpoint that this one followed, which may have been pruned since."""
+    owner: str | None
+    step: int
+    """The superstep that it ends, from 0."""
+    time: dt.datetime
+    state: dict[str, dict[str, Any]]
+    """Each executor's own state, by executor and key."""
+    shared_state: dict[str, dict[str, Any]]
+    """The state in named scopes, by scope and key."""
+    fields: dict[str, dict[str, Any]]
+    """The `saved_fields`, by executor and name."""
+    messages: list[dict[str, Any]]
+    """What the next superstep delivers: `source` (None for the caller), `target` and `message`."""
+    barriers: list[dict[str, Any]]
+    """The barriers that are partly full: `target`, `arrived` (messages by source) and `waiting_for`."""
+    requests: list[dict[str, Any]]
+    """The pending requests, oldest first: `request_id`, `port_id`, `executor`, `request_type`, `response_type`
+    and `data`."""
+    answers: dict[str, list[Any]]
+    """The answers given so far, by request id."""
+    nodes: list[dict[str, Any]]
+    """The graph's nodes: `id`, `kind`, `type` (a class's name, a port's types, or None), `is_start` and `is_output`."""
+    edges: list[dict[str, Any]]
+    """The graph's edges: `kind`, `sources` and `targets`."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The whole view as data for `json.dumps`."""
+        heading = {
+            "session_id": self.info.session_id,
+            "checkpoint_id": self.info.checkpoint_id,
+            "parent_id": self.parent and self.parent.checkpoint_id,
+        }
+        rest = attrs.asdict(self, recurse=False, filter=attrs.filters.exclude("info", "parent"))
+        return heading | copy.deepcopy(rest) | {"time": self.time.isoformat()}
+
+
+def view_of(info: CheckpointInfo, stored: Stored) -> CheckpointView:
+    record = stored.record
+    with well_formed(stored.name):
+        parts = {name: readable(tree) for name, tree in sections(stored).items()}
+    for name in ("barriers", "requests", "nodes"):
+        parts[name] = list(parts[name].values())
+    parent = None if record["parent"] is None else CheckpointInfo(info.session_id, record["parent"])
+    return CheckpointView(
+        info=info, parent=parent, owner=record["owner"], step=record["step"], time=time_of(record), **parts
+    )
+
+
+def sections(stored: Stored) -> dict[str, Tree]:
+    """The parts of a view, still as trees, so that a diff sees what showing them leaves out."""
+    graph = stored.trees[GRAPH]
+    messages = [_dict(source=source, target=target, message=body) for target, source, body, _ in stored.trees[INBOX]]
+    return {
+        "state": _state(stored, "own"),
+        "shared_state": _state(stored, "shared"),
+        "fields": _state(stored, "fields"),
+        "messages": messages,
+        "barriers": _barriers(stored),
+        "requests": _requests(stored),
+        "answers": _sorted({id: [row[0] for row in rows] for id, rows in stored.rows(ANSWERS).items()}),
+        "nodes": _nodes(graph),
+        "edges": [_dict(kind=kind, sources=sources, targets=sinks) for kind, sources, sinks, _ in graph if sinks],
+    }
+
+
+def _dict(items: Mapping[str, Tree] | None = None, **named: Tree) -> Tree:
+    return {"$dict": [[key, value] for key, value in (items or named).items()]}
+
+
+def _sorted(items: Mapping[str, Tree]) -> Tree:
+    return _dict({key: items[key] for key in sorted(items)})
+
+
+def _state(stored: Stored, kind: str) -> Tree:
+    scopes: dict[str, dict[str, Tree]] = {}
+    for (table, key), tree in stored.trees.items():
+        if table[0] == kind:
+            name = table[1]
+            if kind == "shared":
+                scope = table[2].replace("%", "%25").replace("/", "%2F")
+                name = f"{name}/{scope}" if name else scope
+            scopes.setdefault(name, {})[key] = tree
+    return _sorted({name: _sorted(rows) for name, rows in scopes.items()})
+
+
+def _barriers(stored: Stored) -> Tree:
+    found: dict[str, Tree] = {}
+    earlier: Counter[str] = Counter()
+    joins = sorted((sources, sinks[0]) for kind, sources, sinks, _ in stored.trees[GRAPH] if kind.endswith("barrier"))
+    for sources, target in joins:
+        name = target + "/" * earlier[target]
+        earlier[target] += 1
+        if rows := stored.rows(("barrier", f"/{name}")):
+            arrived = _sorted({source: [each[0] for each in row[1]] for source, row in rows.items()})
+            found[name] = _dict(target=target, arrived=arrived, waiting_for=[key for key in sources if key not in rows])
+    return _sorted(found)
+
+
+def _requests(stored: Stored) -> Tree:
+    found = {}
+    for id, (_, executor, request, _) in sorted(stored.rows(REQUESTS).items(), key=lambda item: item[1][0]):
+        port_id, request_type, response_type = request["port_info"]["$value"]
+        found[id] = _dict(
+            request_id=id,
+            port_id=port_id,
+            executor=executor,
+            request_type=request_type,
+            response_type=response_type,
+            data=request["data"],
+        )
+    return _dict(found)
+
+
+def _nodes(graph: Tree) -> Tree:
+    starts, outputs = ({keys[0] for kind, keys, _, _ in graph if kind == role} for role in ("start", "output"))
+    nodes = ((keys[0], kind, detail) for kind, keys, _, detail in graph if kind in _NODE_KINDS)
+    return _sorted(
+        {
+            id: _dict(id=id, kind=kind, type=detail or None, is_start=id in starts, is_output=id in outputs)
+            for id, kind, detail in nodes
+        }
+    )
