@@ -183,7 +183,7 @@ class Model:
         spec = graph.specs[path]
         kinds = [spec["request"]] if "kind" in spec else [each["on"] for each in spec["handlers"]]
         if twice := [kind for kind in kinds if kinds.count(kind) > 1]:
-            raise Failure(f"second handler for {twice[0]}")
+            raise Failure(f"second handler for {twice[0]}", "ArgumentException")
         return None if any(kind == "any" or is_a(message, kind) for kind in kinds) else kinds
 
     def _check_input(self, graph, message):

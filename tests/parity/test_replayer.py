@@ -24,7 +24,7 @@ def put(segments, path, value):
     *steps, last = path
     for step in steps:
         segments = segments[step]
-    assert segments[last] != value
+    assert repr(segments[last]) != repr(value)
     segments[last] = value
 
 
