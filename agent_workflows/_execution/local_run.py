@@ -10,12 +10,18 @@ from agent_workflows._checkpoints.history import History
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._errors import CheckpointNotFoundError, RunEndedError, StaleCheckpointError
-from agent_workflows._execution.event_queue import Signal
+from agent_workflows._execution.event_queue import EventQueue, Signal
 from agent_workflows._execution.handle import RunHandle, RunStatus, no_checkpointing
 from agent_workflows._execution.ownership import Ownership
 from agent_workflows._graph.bindings import RequestPortBinding
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._graph.events import RequestInfoEvent, WorkflowErrorEvent, WorkflowStartedEvent
+from agent_workflows._graph.events import (
+    ExecutorCompletedEvent,
+    RequestInfoEvent,
+    WorkflowErrorEvent,
+    WorkflowEvent,
+    WorkflowStartedEvent,
+)
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.admit import Input, admit, answers_to, check_responses
@@ -30,6 +36,22 @@ from agent_workflows._kernel.topology import Node, Topology
 
 # How long the run may keep the event loop to itself between supersteps, in seconds.
 TIME_SLICE = 0.001
+
+
+class _AfterCancel:
+    """The sink of a cancelled step. A handler that could not be interrupted must not report success."""
+
+    full = False
+
+    def __init__(self, events: EventQueue) -> None:
+        self._events = events
+
+    def emit(self, event: WorkflowEvent) -> None:
+        if not event._once and type(event) is not ExecutorCompletedEvent:
+            self._events.emit(event)
+
+    async def wait_for_room(self) -> None:
+        pass
 
 
 class LocalRun(RunHandle):
@@ -67,6 +89,8 @@ class LocalRun(RunHandle):
         self._lockstep = lockstep
         self._step_wanted = False
         self._announce_on_watch = False
+        # What attaching announced, by request id, until a watch begins.
+        self._unseen: dict[str, WorkflowEvent] = {}
         self._had_input = False
         self._started = False
         self._halted = False
@@ -74,6 +98,7 @@ class LocalRun(RunHandle):
         self._ended = False
         self._restoring: anyio.Lock | None = None
         self._work: anyio.CancelScope | None = None
+        self._step = Step(runtime, self._snapshot, self.events, shared=False, provisional=False)
         self._wake = Signal()
         self._rested = Signal()
 
@@ -106,7 +131,8 @@ class LocalRun(RunHandle):
         await self._go_to(checkpoint, *await self._load(checkpoint), fork=not self._attached)
         self._announce_on_watch = self._lockstep
         if not self._lockstep:
-            self._announce()
+            announced = self._announce()
+            self._unseen = announced if self._attached else {}
 
     async def close(self) -> None:
         self.closed = True
@@ -131,9 +157,13 @@ class LocalRun(RunHandle):
 
     def interrupt(self) -> None:
         self.serving = False
+        self._cancel_step()
+        self._wake.notify()
+
+    def _cancel_step(self) -> None:
         if self._work is not None:
             self._work.cancel()
-        self._wake.notify()
+            self._step.sink = _AfterCancel(self.events)
         self.events.news.notify()
 
     def _has_work(self) -> bool:
@@ -156,7 +186,7 @@ class LocalRun(RunHandle):
 
     async def _run_steps(self, scope: anyio.CancelScope) -> None:
         events, topology, snapshot = self.events, self._topology, self._snapshot
-        alone = Step(self.runtime, snapshot, events, shared=False, provisional=False)
+        step = self._step = Step(self.runtime, snapshot, events, shared=False, provisional=False)
         fresh, yield_at = True, perf_counter() + TIME_SLICE
         while True:
             if (fresh or not snapshot.inbox) and not self._lockstep:
@@ -169,7 +199,7 @@ class LocalRun(RunHandle):
                 events.emit(event)
             if len(planned.deliveries) == 1:
                 ((node, envelopes),) = planned.deliveries.items()
-                outcomes = [await deliver(alone, node, envelopes)]
+                outcomes = [await deliver(step, node, envelopes)]
             else:
                 outcomes = await self._deliver_all(planned)
             if scope.cancel_called:
@@ -193,15 +223,17 @@ class LocalRun(RunHandle):
                 yield_at = perf_counter() + TIME_SLICE
 
     async def _deliver_all(self, planned: Plan) -> list[Outcome]:
-        step = Step(self.runtime, self._snapshot, self.events, shared=True, provisional=False)
+        step = self._step
         outcomes: dict[Node, Outcome] = {}
 
         async def deliver_one(node: Node, envelopes: list[Envelope]) -> None:
             outcomes[node] = await deliver(step, node, envelopes)
 
+        step.shared = True
         async with anyio.create_task_group() as group:
             for node, envelopes in planned.deliveries.items():
                 group.start_soon(deliver_one, node, envelopes)
+        step.shared = False
         return [outcomes[node] for node in planned.deliveries if node in outcomes]
 
     async def _admit(self) -> None:
@@ -210,6 +242,10 @@ class LocalRun(RunHandle):
         # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
         askers = [self._snapshot.table(REQUESTS).get(each.request_id or "") for each in inputs if self._attached]
         acts = any(row and not isinstance(self._topology.nodes[row[1]].binding, RequestPortBinding) for row in askers)
+        if not self._snapshot.inbox and all(each.request_id is None for each in inputs):
+            # A message is not saved before it is handled. Should this step die, the message that takes its place
+            # after an attach is another one, and must not inherit its idempotency key.
+            self._snapshot.branch = new_branch()
         admit(self._topology, self._snapshot, inputs)
         if acts and self._history is not None:
             await self._save(self._history)
@@ -232,6 +268,7 @@ class LocalRun(RunHandle):
     # Watching
 
     async def begin_watch(self) -> None:
+        self._unseen = {}
         if self._halted and not self.events.unread:
             self._halted = False
             self._wake.notify()
@@ -277,11 +314,12 @@ class LocalRun(RunHandle):
     def explain(self) -> list[str]:
         return explain(self.runtime, self._snapshot)
 
-    def _announce(self) -> None:
+    def _announce(self) -> dict[str, WorkflowEvent]:
         self._announce_on_watch = False
-        for request in self.pending_requests():
-            self.events.unread.append(RequestInfoEvent(request))
+        announced: dict[str, WorkflowEvent] = {r.request_id: RequestInfoEvent(r) for r in self.pending_requests()}
+        self.events.unread.extend(announced.values())
         self.events.news.notify()
+        return announced
 
     # Steering
 
@@ -309,6 +347,8 @@ class LocalRun(RunHandle):
         if self._history is not None:
             for answer in answers:
                 self._history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
+        for id in self._unseen.keys() & {answer.request_id for answer in answers}:
+            self.events.unread.remove(self._unseen.pop(id))
         if answers or messages:
             self._inputs += [*answers, *map(Input, messages)]
             self._had_input = True
@@ -319,9 +359,7 @@ class LocalRun(RunHandle):
     async def cancel(self) -> None:
         self._ended = True
         self._inputs.clear()
-        if self._work is not None:
-            self._work.cancel()
-        self.events.news.notify()
+        self._cancel_step()
         await self._rest()
 
     async def restore(self, checkpoint: CheckpointInfo) -> None:
@@ -332,6 +370,7 @@ class LocalRun(RunHandle):
                 await self.cancel()
                 self.check_open()
                 self.events.clear()
+                self._unseen = {}
                 await self._go_to(checkpoint, *loaded, fork=True)
                 self._announce()
         finally:

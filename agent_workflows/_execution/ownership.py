@@ -1,5 +1,6 @@
 """A workflow's executor instances serve one run at a time, unless they say that they can be shared."""
 
+import functools
 import inspect
 
 from agent_workflows._errors import WorkflowOwnershipError
@@ -10,12 +11,16 @@ from agent_workflows._graph.workflow import Workflow
 class Ownership:
     def __init__(self, workflow: Workflow) -> None:
         self._name = workflow.name or workflow.start_executor_id
-        self._family = [self, *(each._derive(Ownership) for each in workflow._family() if each is not workflow)]
+        self._workflow = workflow
         self._instances = [each for each in workflow._bindings.values() if isinstance(each, ExecutorInstanceBinding)]
         self._unshareable = [each.id for each in self._instances if not each.supports_concurrent_shared_execution]
         self._resettable = [each for each in self._instances if each.supports_resetting]
         self._owned = False
         self._used = False
+
+    @functools.cached_property
+    def _family(self) -> "list[Ownership]":
+        return [each._derive(Ownership) for each in self._workflow._family()]
 
     def check_shareable(self) -> None:
         if unshareable := [id for each in self._family for id in each._unshareable]:

@@ -278,7 +278,7 @@ class Run(CheckpointableRunBase):
         self._handle.check_open()
         given = [each for item in items for each in await self._spread(item)]
         answers = flatten(responses) + [each for each in given if isinstance(each, ExternalResponse)]
-        inputs = [*messages, *(each for each in given if not isinstance(each, ExternalResponse))]
+        inputs = [*flatten(messages), *(each for each in given if not isinstance(each, ExternalResponse))]
         for message in inputs:
             if not await self._handle.runtime.accepts_input(message):
                 raise await self._handle.runtime.wrong_input(message)

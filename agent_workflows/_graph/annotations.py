@@ -8,11 +8,11 @@ import sys
 import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 from weakref import WeakKeyDictionary
 
 from agent_workflows._errors import ProtocolError
-from agent_workflows._graph.message_types import TypeSpec
+from agent_workflows._graph.message_types import TypeSpec, substitute
 
 
 class Signature(NamedTuple):
@@ -82,13 +82,34 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def remember_class_scope(cls: type) -> None:
+    """Keep what the annotations of a class's methods name: locals, nested classes and type parameters."""
+    remember_scope(cls)
+    own = {each.__name__: each for each in getattr(cls, "__type_params__", ())}
+    own |= {name: each for name, each in vars(cls).items() if isinstance(each, type) or get_origin(each)}
+    for member in vars(cls).values():
+        if isinstance(member, types.FunctionType | staticmethod | classmethod):
+            function = underlying(member)
+            remember_scope(function)
+            if own and isinstance(function, types.FunctionType):
+                _scopes.setdefault(function, {}).update({name: own[name] for name in _named_by(function) & own.keys()})
+
+
+def _named_by(owner: Any) -> set[str]:
+    """Every word of the annotations that are strings, or that hold one as `list["Ask"]` does."""
+    written = vars(owner).get("__orig_bases__", ()) if isinstance(owner, type) else owner.__annotations__.values()
+    quoted = [text for text in (repr(each) for each in written if type(each) is not type) if "'" in text]
+    return set(re.findall(r"\w+", " ".join(quoted)))
+
+
 def remember_scope(owner: Any) -> dict[str, Any]:
     """Keep the local names that `owner`'s postponed annotations use, while the frames that hold them still exist."""
-    if "<locals>" not in getattr(owner, "__qualname__", ""):
+    if not isinstance(owner, type | types.FunctionType):
         return {}
+    if "<locals>" not in owner.__qualname__:
+        return _scopes.get(owner, {})
     scope = _scopes.setdefault(owner, {})
-    written = [each for each in getattr(owner, "__annotations__", {}).values() if isinstance(each, str)]
-    wanted = set(re.findall(r"\w+", " ".join(written))) - scope.keys()
+    wanted = _named_by(owner) - scope.keys()
     frame: types.FrameType | None = sys._getframe(1)
     while frame is not None and wanted:
         if frame.f_globals.get("__name__") == owner.__module__ and owner.__qualname__.startswith(
@@ -133,12 +154,4 @@ def generic_arguments(cls: Any, base: type) -> tuple[TypeSpec | None, ...]:
         parents = origin.__dict__.get("__orig_bases__", origin.__bases__)
         parent = next(p for p in parents if isinstance(c := get_origin(p) or p, type) and issubclass(c, base))
         found = tuple(resolve(each, origin) for each in generic_arguments(parent, base))
-    return tuple(_substitute(each, supplied) for each in found)
-
-
-def _substitute(annotation: Any, supplied: dict[Any, Any]) -> Any:
-    if isinstance(annotation, TypeVar):
-        return supplied.get(annotation)
-    if get_origin(annotation) is not None and (parameters := getattr(annotation, "__parameters__", ())):
-        return annotation[tuple(supplied.get(each, Any) for each in parameters)]
-    return annotation
+    return tuple(substitute(each, supplied) for each in found)

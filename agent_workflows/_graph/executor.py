@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 from typing_extensions import TypeVar
 
 from agent_workflows._errors import ConfigurationError, ProtocolError
-from agent_workflows._graph.annotations import generic_arguments, remember_scope
+from agent_workflows._graph.annotations import generic_arguments, remember_class_scope
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import is_handler
 from agent_workflows._graph.ids import check_id
@@ -55,9 +55,7 @@ class Executor(Generic[TInput, TOutput]):
         members = [vars(base) for base in reversed(cls.__mro__)]
         cls._all_saved_fields = tuple(dict.fromkeys(name for own in members for name in own.get("saved_fields", ())))
         cls._handler_names = tuple(dict.fromkeys(name for own in members for name in own if is_handler(own[name])))
-        for member in vars(cls).values():
-            if isinstance(member, types.FunctionType):
-                remember_scope(member)
+        remember_class_scope(cls)
 
     async def handle(self, message: TInput, context: WorkflowContext) -> TOutput:
         """Handle one message. A result other than None is sent on and yielded, unless the options say otherwise."""

@@ -16,6 +16,8 @@ TypeSpec = Any
 
 _ALIASES = (typing_extensions.TypeAliasType, getattr(typing, "TypeAliasType", typing_extensions.TypeAliasType))
 _STANDARD_MODULES = ("builtins", "collections", "collections.abc")
+# Two annotations are compared this far into their elements, and no further, because an alias may name itself.
+_COMPARED_DEPTH = 5
 
 
 def alternatives(annotation: TypeSpec) -> list[TypeSpec]:
@@ -25,15 +27,28 @@ def alternatives(annotation: TypeSpec) -> list[TypeSpec]:
         return [each for member in get_args(annotation) for each in alternatives(member)]
     if origin is typing.Annotated:
         return alternatives(get_args(annotation)[0])
-    if isinstance(annotation, _ALIASES) or isinstance(origin, _ALIASES):
+    if isinstance(origin, _ALIASES):
+        supplied = dict(zip(origin.__type_params__, get_args(annotation), strict=False))
+        return alternatives(substitute(origin.__value__, supplied) or object)
+    if isinstance(annotation, _ALIASES):
         return alternatives(annotation.__value__)
     if isinstance(annotation, typing.NewType):
         return alternatives(annotation.__supertype__)
     if isinstance(annotation, TypeVar):
-        return alternatives(annotation.__bound__ or object)
+        allowed = annotation.__constraints__ or [annotation.__bound__ or object]
+        return [each for member in allowed for each in alternatives(member)]
     if annotation is Any:
         return [object]
     return [types.NoneType if annotation is None else annotation]
+
+
+def substitute(annotation: TypeSpec, supplied: Mapping[Any, TypeSpec]) -> TypeSpec | None:
+    """Fill in type variables. One that is not supplied becomes `Any`, or None if it is the whole annotation."""
+    if isinstance(annotation, TypeVar):
+        return supplied.get(annotation)
+    if get_origin(annotation) is not None and (parameters := getattr(annotation, "__parameters__", ())):
+        return annotation[tuple(supplied.get(each, Any) for each in parameters)]
+    return annotation
 
 
 def type_name(annotation: TypeSpec) -> str:
@@ -52,7 +67,10 @@ def type_name(annotation: TypeSpec) -> str:
 
 
 def _argument_name(argument: object) -> str:
-    return "..." if argument is ... or isinstance(argument, list | _ALIASES[0] | _ALIASES[1]) else type_name(argument)
+    # An alias is not spelt out, because it may name itself.
+    members = get_args(argument) if get_origin(argument) in (typing.Union, types.UnionType) else [argument]
+    aliased = any(isinstance(get_origin(each) or each, _ALIASES) for each in members)
+    return "..." if aliased or argument is ... or isinstance(argument, list) else type_name(argument)
 
 
 def value_type_name(value: object) -> str:
@@ -120,28 +138,28 @@ class Pattern:
             return parts[0].accepts_each(value) and parts[1].accepts_each(value.values())
         return parts[0].accepts_each(value)
 
-    def within(self, other: "Pattern") -> bool:
+    def within(self, other: "Pattern", depth: int = 0) -> bool:
         """Whether `other` accepts all that this accepts."""
         if self.literals:
             return all(other.distance(type(each)) is not None and other.holds(each) for each in self.literals)
         if other.literals or other.distance(self.cls) is None:
             return False
-        return other.by_class_alone or (
-            len(self.parts) == len(other.parts)
-            and all(
-                any(mine.within(theirs) for theirs in their_part.patterns)
-                for my_part, their_part in zip(self.parts, other.parts, strict=True)
-                for mine in my_part.patterns
-            )
+        if other.by_class_alone or depth == _COMPARED_DEPTH:
+            return True
+        return len(self.parts) == len(other.parts) and all(
+            any(mine.within(theirs, depth + 1) for theirs in their_part.patterns)
+            for my_part, their_part in zip(self.parts, other.parts, strict=True)
+            for mine in my_part.patterns
         )
 
-    def overlaps(self, other: "Pattern") -> bool:
+    def overlaps(self, other: "Pattern", depth: int = 0) -> bool:
         """Whether one value could plausibly match both."""
         if self.literals or other.literals:
             return self.within(other) or other.within(self) or bool(self.literals and other.literals)
         if other.distance(self.cls) is None and self.distance(other.cls) is None:
             return False
-        return all(mine.overlaps(theirs) for mine, theirs in zip(self.parts, other.parts, strict=False))
+        pairs = zip(self.parts, other.parts, strict=False)
+        return depth == _COMPARED_DEPTH or all(mine.overlaps(theirs, depth + 1) for mine, theirs in pairs)
 
 
 def _resolved_or_object(argument: TypeSpec) -> TypeSpec:
@@ -205,8 +223,8 @@ class TypeSet(TypeTable[bool]):
             return True
         return all(map(self.accepts, values))
 
-    def overlaps(self, other: "TypeSet") -> bool:
-        return any(mine.overlaps(theirs) for mine in self.patterns for theirs in other.patterns)
+    def overlaps(self, other: "TypeSet", depth: int = 0) -> bool:
+        return any(mine.overlaps(theirs, depth) for mine in self.patterns for theirs in other.patterns)
 
     def __str__(self) -> str:
         return ", ".join(map(type_name, self.annotations)) or "nothing"

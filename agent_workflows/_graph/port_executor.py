@@ -52,6 +52,10 @@ class PortExecutor(Executor[Any, Any]):
         await context._post_request(request)
         return request
 
+    def ignores(self, message: object) -> bool:
+        """A port is handed every message, as in .NET, and does nothing with one that it cannot ask."""
+        return not isinstance(message, ExternalRequest | ExternalResponse) and not self._accepts_input(message)
+
     def _carry(self, inner: ExternalRequest) -> ExternalRequest:
         wanted = inner.port_info.response_type
         if not is_of_type(inner.data, self.port.request) or not TypeSet([self.port.response]).overlaps(

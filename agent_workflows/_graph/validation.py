@@ -105,7 +105,6 @@ def _accepted(binding: ExecutorBinding) -> TypeSet | None:
         protocol = binding.executor_instance._get_protocol()
         return None if protocol.catch_all else protocol.accepts
     if isinstance(binding, SubworkflowBinding):
-        child = binding.workflow_instance
-        accepted = _accepted(child._bindings[child.start_executor_id])
+        accepted = _accepted(binding.workflow_instance._first_binding())
         return None if accepted is None else TypeSet([*accepted.annotations, ExternalResponse])
     return None

@@ -59,11 +59,7 @@ class Workflow:
 
     async def describe_protocol(self) -> ProtocolDescriptor:
         """What the workflow accepts as input and yields as output. Calls the factories of those executors."""
-        start = self._bindings[self.start_executor_id]
-        if isinstance(start, SubworkflowBinding):
-            accepted = await start.workflow_instance.describe_protocol()
-        else:
-            accepted = (await start._create(""))._describe_input()
+        accepted = (await self._first_binding()._create(""))._describe_input()
         return attrs.evolve(accepted, yields=tuple(dict.fromkeys(await self._yielded())), sends=())
 
     def bind_as_executor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
@@ -85,13 +81,21 @@ class Workflow:
     def __repr__(self) -> str:
         return f"Workflow({self.name or self.start_executor_id!r})"
 
+    def _first_binding(self) -> ExecutorBinding:
+        """The executor that gets the input, inside however many sub-workflows."""
+        binding = self._bindings[self.start_executor_id]
+        while isinstance(binding, SubworkflowBinding):
+            binding = binding.workflow_instance._bindings[binding.workflow_instance.start_executor_id]
+        return binding
+
     async def _yielded(self) -> list[TypeSpec]:
         yielded: list[TypeSpec] = []
-        for binding in map(self._bindings.__getitem__, self._outputs):
+        shown = [self._bindings[id] for id in self._outputs]
+        for binding in shown:
             if not isinstance(binding, SubworkflowBinding):
                 yielded += (await binding._create("")).describe_protocol().yields
             elif binding.executor_options.auto_yield_output_handler_result_object:
-                yielded += await binding.workflow_instance._yielded()
+                shown += [binding.workflow_instance._bindings[id] for id in binding.workflow_instance._outputs]
         return yielded
 
     def _family(self) -> Iterator["Workflow"]:

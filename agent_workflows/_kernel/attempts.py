@@ -33,6 +33,7 @@ async def run_guarded(handler: Handler, message: object, context: DeliveryContex
             return await _timed(handler, message, context)
         except BaseException as error:
             if not _may_retry(policy, attempt, error):
+                savepoint.withdraw_results()
                 raise
             await savepoint.roll_back()
             attempt += 1
@@ -62,8 +63,14 @@ class _Savepoint:
         outcome = context.outcome
         lists: list[list[Any]] = [outcome.sent, outcome.requests, outcome.undelivered, outcome.held]
         self._lengths = [(each, len(each)) for each in lists]
+        self._held = len(outcome.held)
         self._writes, self._copies = copied(outcome.writes), copied(context.copies)
         self._flags = (outcome.halted, outcome.error, outcome.error_event)
+
+    def withdraw_results(self) -> None:
+        """The last attempt's events are shown, but not its outputs and requests."""
+        held, start = self._context.outcome.held, self._held
+        held[start:] = [event for event in held[start:] if not event._once]
 
     async def roll_back(self) -> None:
         context, outcome = self._context, self._context.outcome

@@ -18,7 +18,7 @@ from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.message_types import is_of_type, type_name, value_type_name
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._kernel.outcome import Outcome, Step
-from agent_workflows._kernel.routing import lift_output, lift_request, note_undelivered, route
+from agent_workflows._kernel.routing import lift_output, lift_request, merge_arrivals, note_undelivered, route
 from agent_workflows._kernel.runtime import Instance
 from agent_workflows._kernel.snapshot import REQUESTS, Slot, Table
 from agent_workflows._kernel.values import ATOMS, copy_value, same_value
@@ -81,7 +81,9 @@ class DeliveryContext(WorkflowContext):
             note_undelivered(self.outcome, self.node, message, target_id, refused)
 
     async def _offer(self, *forms: object) -> None:
+        sent, before = self.outcome.sent, len(self.outcome.sent)
         refusals = [await route(self.step, self.outcome, self.node, each, None, self.outgoing_trace) for each in forms]
+        sent[before:] = merge_arrivals(self.step, sent[before:])
         if all(refusals):
             note_undelivered(self.outcome, self.node, forms[-1], None, refusals[-1] or [])
 

@@ -3,6 +3,7 @@
 from agent_workflows._graph.events import ExecutorCompletedEvent, ExecutorFailedEvent, ExecutorInvokedEvent
 from agent_workflows._graph.message_types import value_type_name
 from agent_workflows._graph.protocol import Route
+from agent_workflows._graph.requests import ExternalRequest
 from agent_workflows._kernel import fields
 from agent_workflows._kernel.attempts import is_failure, run_guarded
 from agent_workflows._kernel.context import DeliveryContext
@@ -75,7 +76,9 @@ async def _handle_each(context: DeliveryContext, envelopes: list[Envelope]) -> N
     for context.place, (_, _, message, context.incoming_trace) in enumerate(envelopes):
         found = instance.protocol.route_for(message)
         if found is None:  # it came through a sub-workflow's door or a collecting barrier, which take anything
-            outcome.undelivered.append(f"Executor {context.node.key!r} has no handler for a {value_type_name(message)}")
+            if type(message) is not ExternalRequest:  # a request that nobody takes goes to the caller
+                kind = value_type_name(message)
+                outcome.undelivered.append(f"Executor {context.node.key!r} has no handler for a {kind}")
             continue
         context.message = message
         context.emit(ExecutorInvokedEvent(id, message))

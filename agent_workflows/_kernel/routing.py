@@ -7,10 +7,9 @@ import attrs
 
 from agent_workflows._graph.executor import is_library_class
 from agent_workflows._graph.message_types import value_type_name
-from agent_workflows._graph.port_executor import PortExecutor
 from agent_workflows._graph.requests import ExternalRequest
 from agent_workflows._kernel.outcome import Outcome, Step
-from agent_workflows._kernel.snapshot import CREATED
+from agent_workflows._kernel.snapshot import CREATED, Envelope
 from agent_workflows._kernel.topology import Node
 
 
@@ -42,21 +41,34 @@ async def route(
             if sink.entry is None:
                 instance = instances.get(sink) or await step.runtime.instance(sink)
                 handled, saves = instance.protocol.route_for(message) is not None, instance.saves
+                ignored = instance.port is not None and instance.port.ignores(message)
             else:
-                handled = saves = True
+                handled, saves, ignored = True, True, False
             if sink.key not in created:
                 outcome.created[sink.key] = saves
             barrier = link.barrier
             if barrier is not None:
-                handled = handled or barrier.collect
+                handled, ignored = handled or barrier.collect, ignored and not barrier.collect
                 outcome.sent.append([barrier.key, source.key, [message] if handled else [], trace])
             elif handled:
                 outcome.sent.append([sink.key, source.key, message, trace])
-            if handled:
+            if handled and not ignored:
                 taken = True
             else:
                 refused.append(sink)
     return None if taken or (connected and not refused) else refused
+
+
+def merge_arrivals(step: Step, sent: list[Envelope]) -> list[Envelope]:
+    """Make several forms of one message one arrival at each barrier, lest the first release it without the last."""
+    barriers = step.runtime.topology.barriers
+    merged: dict[str, Envelope] = {}
+    for envelope in sent:
+        if (key := envelope[0]) in barriers:
+            if key in merged and not barriers[key].collect:
+                envelope[2] = merged[key][2] + envelope[2]
+            merged[key] = envelope
+    return [envelope for envelope in sent if merged.get(envelope[0], envelope) is envelope]
 
 
 def note_undelivered(
@@ -102,7 +114,9 @@ async def lift_request(
         request, before = attrs.evolve(request, port_info=port), len(outcome.sent)
         await route(step, outcome, host, request, None, trace)
         nodes = step.runtime.topology.nodes
-        if any(key in nodes and _carries(step, nodes[key]) for key, *_ in outcome.sent[before:]):
+        # A question is not the sub-workflow's contribution to a barrier.
+        outcome.sent[before:] = [envelope for envelope in outcome.sent[before:] if envelope[0] in nodes]
+        if any(_carries(step, nodes[envelope[0]]) for envelope in outcome.sent[before:]):
             return host, request
     return None, request
 
@@ -111,6 +125,6 @@ def _carries(step: Step, node: Node) -> bool:
     instance = step.runtime.instances.get(node)
     if instance is None:
         return False
-    if isinstance(instance.executor, PortExecutor):
-        return instance.executor.allow_wrapped
+    if instance.port is not None:
+        return instance.port.allow_wrapped
     return ExternalRequest in instance.protocol.accepts.annotations

@@ -8,6 +8,7 @@ import anyio
 from agent_workflows._errors import InputTypeError, ProtocolError
 from agent_workflows._graph.executor import AnyExecutor, overrides
 from agent_workflows._graph.message_types import TypeSet, value_type_name
+from agent_workflows._graph.port_executor import PortExecutor
 from agent_workflows._kernel.topology import Node, Topology
 
 
@@ -17,13 +18,14 @@ class Instance:
     def __init__(self, executor: AnyExecutor, behind: bool) -> None:
         self.executor = executor
         self.protocol = executor._get_protocol()
+        self.port = executor if isinstance(executor, PortExecutor) else None
         self.options = executor.options
         self.guarded = self.options.retry is not None or self.options.timeout is not None
         self.saves = bool(executor._all_saved_fields) or overrides(executor, "on_checkpointing")
         self.has_delivery_hooks = overrides(executor, "on_message_delivery_starting") or overrides(
             executor, "on_message_delivery_finished"
         )
-        self.initialized = False
+        self.initialized = self.closed = False
         # Whether its fields may be those of another snapshot than the session's.
         self.behind = behind
 
@@ -95,10 +97,10 @@ class Runtime:
 
     async def aclose(self) -> None:
         """Call `aclose` on the executors that have one, all of them even if one raises."""
-        instances, self.instances = self.instances, {}
         errors = []
-        for node, instance in instances.items():
-            close = getattr(instance.executor, "aclose", None)
+        for node, instance in list(self.instances.items()):
+            close = None if instance.closed else getattr(instance.executor, "aclose", None)
+            instance.closed = True
             if close is not None and not (self.concurrent and node.binding.is_shared_instance):
                 try:
                     await close()
