@@ -1,8 +1,21 @@
-"""Agents: a model, its instructions and its tools. Needs the `agents` extra."""
+"""Agents, their models and tools, and workflows made of them. Needs the `agents` extra."""
 
 from agent_workflows._json_values import JsonTypeError, JsonValueError
 from agent_workflows.agents._agent import AIAgent
+from agent_workflows.agents._agent_workflow_builder import AgentWorkflowBuilder
+from agent_workflows.agents._binding import AIAgentBinding
 from agent_workflows.agents._chat_client import ChatClient, ChatClientAgent
+from agent_workflows.agents._chat_protocol import (
+    ChatForwardingExecutor,
+    ChatForwardingExecutorOptions,
+    ChatProtocolExecutor,
+    ChatProtocolExecutorOptions,
+    ResetChatSignal,
+    TurnToken,
+    is_chat_protocol,
+    throw_if_not_chat_protocol,
+)
+from agent_workflows.agents._concurrent import ConcurrentWorkflowBuilder
 from agent_workflows.agents._contents import (
     AIContent,
     DataContent,
@@ -24,6 +37,22 @@ from agent_workflows.agents._errors import (
     ToolArgumentsError,
     ToolLoopError,
 )
+from agent_workflows.agents._events import AgentResponseEvent, AgentResponseUpdateEvent
+from agent_workflows.agents._group_chat import GroupChatManager, GroupChatWorkflowBuilder, RoundRobinGroupChatManager
+from agent_workflows.agents._handoff import HandoffWorkflowBuilder
+from agent_workflows.agents._handoff_executors import HandoffToolCallFilteringBehavior
+from agent_workflows.agents._host import AIAgentHostOptions
+from agent_workflows.agents._magentic import MagenticWorkflowBuilder
+from agent_workflows.agents._magentic_ledger import (
+    MagenticOrchestratorEvent,
+    MagenticPlanCreatedEvent,
+    MagenticPlanReviewRequest,
+    MagenticPlanReviewResponse,
+    MagenticProgressLedger,
+    MagenticProgressLedgerUpdatedEvent,
+    MagenticReplannedEvent,
+)
+from agent_workflows.agents._magentic_prompts import MagenticDefaultPrompts, MagenticPromptOverrides
 from agent_workflows.agents._messages import (
     AgentResponse,
     AgentResponseUpdate,
@@ -41,6 +70,8 @@ from agent_workflows.agents._options import (
     ChatResponseFormat,
     ChatToolMode,
 )
+from agent_workflows.agents._orchestration import OrchestrationBuilderBase
+from agent_workflows.agents._sequential import SequentialWorkflowBuilder
 from agent_workflows.agents._session import AgentSession
 from agent_workflows.agents._streams import AgentResponseStream
 from agent_workflows.agents._tool_context import ToolContext
@@ -51,9 +82,12 @@ from agent_workflows.agents._tools import (
     AITool,
     ApprovalRequiredAIFunction,
 )
+from agent_workflows.agents._workflow_agent import as_ai_agent
 
 __all__ = [
     "AIAgent",
+    "AIAgentBinding",
+    "AIAgentHostOptions",
     "AIContent",
     "AIFunction",
     "AIFunctionDeclaration",
@@ -61,11 +95,14 @@ __all__ = [
     "AITool",
     "AgentError",
     "AgentResponse",
+    "AgentResponseEvent",
     "AgentResponseStream",
     "AgentResponseUpdate",
+    "AgentResponseUpdateEvent",
     "AgentRunOptions",
     "AgentSession",
     "AgentSessionError",
+    "AgentWorkflowBuilder",
     "ApprovalRequiredAIFunction",
     "ChatClient",
     "ChatClientAgent",
@@ -73,20 +110,43 @@ __all__ = [
     "ChatClientAgentRunOptions",
     "ChatClientError",
     "ChatFinishReason",
+    "ChatForwardingExecutor",
+    "ChatForwardingExecutorOptions",
     "ChatMessage",
     "ChatOptions",
+    "ChatProtocolExecutor",
+    "ChatProtocolExecutorOptions",
     "ChatResponse",
     "ChatResponseFormat",
     "ChatResponseUpdate",
     "ChatRole",
     "ChatToolMode",
+    "ConcurrentWorkflowBuilder",
     "DataContent",
     "ErrorContent",
     "FunctionCallContent",
     "FunctionResultContent",
+    "GroupChatManager",
+    "GroupChatWorkflowBuilder",
+    "HandoffToolCallFilteringBehavior",
+    "HandoffWorkflowBuilder",
     "IncompleteResponseError",
     "JsonTypeError",
     "JsonValueError",
+    "MagenticDefaultPrompts",
+    "MagenticOrchestratorEvent",
+    "MagenticPlanCreatedEvent",
+    "MagenticPlanReviewRequest",
+    "MagenticPlanReviewResponse",
+    "MagenticProgressLedger",
+    "MagenticProgressLedgerUpdatedEvent",
+    "MagenticPromptOverrides",
+    "MagenticReplannedEvent",
+    "MagenticWorkflowBuilder",
+    "OrchestrationBuilderBase",
+    "ResetChatSignal",
+    "RoundRobinGroupChatManager",
+    "SequentialWorkflowBuilder",
     "StructuredOutputError",
     "TextContent",
     "ToolApprovalRequestContent",
@@ -94,6 +154,10 @@ __all__ = [
     "ToolArgumentsError",
     "ToolContext",
     "ToolLoopError",
+    "TurnToken",
     "UsageContent",
     "UsageDetails",
+    "as_ai_agent",
+    "is_chat_protocol",
+    "throw_if_not_chat_protocol",
 ]

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate, ChatMessage, Messages, as_messages
 from agent_workflows.agents._options import AgentRunOptions
 from agent_workflows.agents._session import AgentSession, session_from_json, session_to_json
 from agent_workflows.agents._streams import AgentResponseStream
+
+if TYPE_CHECKING:
+    from agent_workflows.agents._binding import AIAgentBinding, UnplacedAgent
+    from agent_workflows.agents._host import AIAgentHostOptions
 
 
 class AIAgent(ABC):
@@ -28,6 +32,24 @@ class AIAgent(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name or self.id or 'without a name'}>"
+
+    def bind_as_executor(
+        self, options: "AIAgentHostOptions | None" = None, *, emit_events: bool | None = None, id: str | None = None
+    ) -> "AIAgentBinding | UnplacedAgent":
+        """Use this agent in a graph, with options. See `AIAgentBinding`.
+
+        An agent without a name or id gets its executor id later, from its place in the graph.
+        """
+        from agent_workflows.agents._binding import AIAgentBinding, UnplacedAgent
+
+        if id or self.name or self.id:
+            return AIAgentBinding(self, options, emit_events=emit_events, id=id)
+        return UnplacedAgent(self, options, emit_events)
+
+    def __workflow_binding__(self, place: int) -> "AIAgentBinding":
+        from agent_workflows.agents._binding import AIAgentBinding, executor_id
+
+        return AIAgentBinding(self, id=executor_id(self, place))
 
     async def create_session(self) -> AgentSession:
         """Start a conversation."""

@@ -16,10 +16,16 @@ from agent_workflows.agents._messages import (
     Messages,
     to_updates,
 )
-from agent_workflows.agents._options import AgentRunOptions, ChatClientAgentOptions, ChatOptions, options_for_run
+from agent_workflows.agents._options import (
+    AgentRunOptions,
+    ChatClientAgentOptions,
+    ChatOptions,
+    SettlingRunOptions,
+    options_for_run,
+)
 from agent_workflows.agents._session import AgentSession
 from agent_workflows.agents._streams import AgentResponseStream, Stream
-from agent_workflows.agents._tool_loop import ToolLoop
+from agent_workflows.agents._tool_loop import AskModel, ToolLoop
 from agent_workflows.agents._tools import Tools
 
 
@@ -110,18 +116,26 @@ class ChatClientAgent(AIAgent):
     async def run_core(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AgentResponse:
-        loop = ToolLoop(self, self._limits, self._for_run(options), session or AgentSession(), self._ask_whole)
-        async with AgentResponseStream(loop.run(messages)) as stream:
+        async with AgentResponseStream(self._loop(messages, session, options, self._ask_whole)) as stream:
             return await stream.to_agent_response()
 
     def run_core_streaming(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AsyncIterator[AgentResponseUpdate]:
-        ask = self.chat_client.get_streaming_response
-        return ToolLoop(self, self._limits, self._for_run(options), session or AgentSession(), ask).run(messages)
+        return self._loop(messages, session, options, self.chat_client.get_streaming_response)
 
-    def _for_run(self, options: AgentRunOptions | None) -> ChatOptions:
-        return options_for_run(self._chat_options, options)
+    def _loop(
+        self,
+        messages: Sequence[ChatMessage],
+        session: AgentSession | None,
+        options: AgentRunOptions | None,
+        ask_model: AskModel,
+    ) -> AsyncIterator[AgentResponseUpdate]:
+        chat_options = options_for_run(self._chat_options, options)
+        loop = ToolLoop(self, self._limits, chat_options, session or AgentSession(), ask_model)
+        if isinstance(options, SettlingRunOptions):
+            options.honoured = True
+        return loop.run(messages, settle_only=isinstance(options, SettlingRunOptions))
 
     async def _ask_whole(
         self, prompt: Sequence[ChatMessage], options: ChatOptions

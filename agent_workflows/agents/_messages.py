@@ -3,7 +3,7 @@
 import enum
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
@@ -79,6 +79,12 @@ def as_messages(messages: Messages) -> tuple[ChatMessage, ...]:
     return tuple(item if isinstance(item, ChatMessage) else ChatMessage(ChatRole.USER, [item]) for item in items)
 
 
+def keep_contents(messages: Iterable[ChatMessage], keep: Callable[[AIContent], bool]) -> list[ChatMessage]:
+    """The messages with only the contents that pass, and without those that this leaves empty."""
+    pairs = ((message, tuple(filter(keep, message.contents))) for message in messages)
+    return [each if kept == each.contents else attrs.evolve(each, contents=kept) for each, kept in pairs if kept]
+
+
 @attrs.frozen
 class ChatResponseUpdate:
     """A piece of a model's answer. It prints as its text."""
@@ -106,6 +112,11 @@ class AgentResponseUpdate(ChatResponseUpdate):
 
     agent_id: str | None = attrs.field(default=None, kw_only=True)
     raw_representation: object = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+
+    def __output_event__(self, executor_id: str, tags: object) -> object:
+        from agent_workflows.agents._events import AgentResponseUpdateEvent
+
+        return AgentResponseUpdateEvent(executor_id, self)
 
 
 @attrs.frozen
@@ -149,7 +160,7 @@ class ChatResponse:
 
     @classmethod
     def from_updates(cls, updates: Iterable[ChatResponseUpdate]) -> Self:
-        """Merge a stream. A new message starts where the message id, the role or the author changes."""
+        """Merge a stream by message id, even an interleaved one. A change of role or author starts a new message."""
         updates = list(updates)
         usages = [c.details for update in updates for c in update.contents if isinstance(c, UsageContent)]
         shared = [field.name for field in attrs.fields(cls) if field.name not in ("messages", "usage")]
@@ -169,6 +180,11 @@ class AgentResponse(ChatResponse):
     def to_agent_response_updates(self) -> list[AgentResponseUpdate]:
         """One update for each message, and one for the usage."""
         return to_updates(self, self.agent_id)
+
+    def __output_event__(self, executor_id: str, tags: object) -> object:
+        from agent_workflows.agents._events import AgentResponseEvent
+
+        return AgentResponseEvent(executor_id, self)
 
 
 def to_updates(response: ChatResponse, agent_id: str | None = None) -> list[AgentResponseUpdate]:
@@ -210,14 +226,20 @@ def _last(updates: Sequence[ChatResponseUpdate], name: str) -> Any:
 
 def _by_message(updates: Iterable[ChatResponseUpdate]) -> list[list[ChatResponseUpdate]]:
     groups: list[list[ChatResponseUpdate]] = []
-    known: dict[str, object] = {}
+    known: list[dict[str, object]] = []
+    latest: dict[str | None, int] = {}
+    at = -1
     for update in updates:
         marks = {name: value for name in ("message_id", "role", "author_name") if (value := getattr(update, name))}
-        if not groups or any(known.get(name, value) != value for name, value in marks.items()):
+        at = latest.get(update.message_id, at)
+        if not groups or any(known[at].get(name, value) != value for name, value in marks.items()):
+            at = len(groups)
             groups.append([])
-            known = {}
-        known.update(marks)
-        groups[-1].append(update)
+            known.append({})
+        if update.message_id:
+            latest[update.message_id] = at
+        known[at].update(marks)
+        groups[at].append(update)
     return groups
 
 

@@ -111,6 +111,13 @@ class ChatClientAgentRunOptions(AgentRunOptions):
     chat_options: ChatOptions | None = None
 
 
+@attrs.define
+class SettlingRunOptions(ChatClientAgentRunOptions):
+    """Asks an agent to act on approvals and stop before the model. One that will do so sets `honoured`."""
+
+    honoured: bool = False
+
+
 def options_for_run(own: ChatOptions | None, run: AgentRunOptions | None) -> ChatOptions:
     own = own or ChatOptions()
     extra = (run.chat_options if isinstance(run, ChatClientAgentRunOptions) else None) or ChatOptions()

@@ -38,6 +38,8 @@ from agent_workflows.agents._tool_context import calling
 from agent_workflows.agents._tools import AIFunction, ApprovalRequiredAIFunction
 from agent_workflows.agents._transcript import claim_call_id, to_prompt
 
+AskModel = Callable[[Sequence[ChatMessage], ChatOptions], AsyncIterator[ChatResponseUpdate]]
+
 _logger = logging.getLogger("agent_workflows.agents")
 _APPROVAL_CONTENTS = (ToolApprovalRequestContent, ToolApprovalResponseContent)
 
@@ -52,7 +54,7 @@ class ToolLoop:
         limits: ChatClientAgentOptions,
         options: ChatOptions,
         session: AgentSession,
-        ask_model: Callable[[Sequence[ChatMessage], ChatOptions], AsyncIterator[ChatResponseUpdate]],
+        ask_model: AskModel,
     ) -> None:
         self._agent, self._limits, self._options = agent, limits, options
         self._session, self._ask_model = session, ask_model
@@ -60,7 +62,7 @@ class ToolLoop:
         self._response_id = uuid.uuid4().hex
         self._failure: Exception | None = None
 
-    async def run(self, messages: Sequence[ChatMessage]) -> AsyncGenerator[AgentResponseUpdate]:
+    async def run(self, messages: Sequence[ChatMessage], settle_only: bool) -> AsyncGenerator[AgentResponseUpdate]:
         # Read when the work starts, not when the stream is made: another run may spend an approval in between.
         self._history = list(self._session.history)
         self._known = len(self._history)
@@ -82,7 +84,7 @@ class ToolLoop:
             for request_id in [request_id for request_id in self._pending if request_id in answers]:
                 yield self._record(await self._settle(answers[request_id]))
             self._history.extend(incoming)
-            if self._pending or only_repeats:
+            if self._pending or only_repeats or settle_only:
                 self._commit()
                 return
             async with Stream(self._converse()) as updates:

@@ -1,0 +1,200 @@
+"""A workflow behind the interface of an agent."""
+
+import functools
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import TypedDict
+
+from agent_workflows._checkpoints.manager import CheckpointManager
+from agent_workflows._errors import (
+    CheckpointNotFoundError,
+    ConfigurationError,
+    RequestAlreadyAnsweredError,
+    RunEndedError,
+    UnknownRequestError,
+)
+from agent_workflows._execution.environment import ExecutionEnvironment
+from agent_workflows._execution.handle import RunStatus
+from agent_workflows._execution.in_process import InProcessExecution, InProcessExecutionEnvironment
+from agent_workflows._execution.runs import StreamingRun
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._graph.workflow import Workflow
+from agent_workflows._json_values import JsonValueError, from_json
+from agent_workflows.agents._agent import AIAgent
+from agent_workflows.agents._carried_store import CarriedStore
+from agent_workflows.agents._chat_protocol import TurnToken, throw_if_not_chat_protocol
+from agent_workflows.agents._contents import (
+    AIContent,
+    FunctionCallContent,
+    FunctionResultContent,
+    ToolApprovalResponseContent,
+)
+from agent_workflows.agents._detached import stream_from
+from agent_workflows.agents._errors import AgentSessionError
+from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate, ChatMessage, keep_contents
+from agent_workflows.agents._options import AgentRunOptions
+from agent_workflows.agents._session import AgentSession
+from agent_workflows.agents._workflow_updates import Translator, as_response
+
+_KEY = "workflow"
+_VERSION = 1
+
+
+class _Place(TypedDict):
+    """What a session's `state_bag` holds. A stored format."""
+
+    version: int
+    session_id: str
+    started: bool
+    checkpoints: list[list[str]]
+    # What each request was answered with, so that a repeat can be told from a change of mind.
+    answers: dict[str, list[str | bool | None]]
+
+
+def as_ai_agent(
+    workflow: Workflow,
+    id: str | None = None,
+    name: str | None = None,
+    description: str | None = None,
+    execution_environment: ExecutionEnvironment | None = None,
+    include_exception_details: bool = False,
+    include_workflow_outputs_in_response: bool = False,
+) -> AIAgent:
+    """Use a workflow that accepts messages and a `TurnToken` as an agent.
+
+    A session is a session of the environment, whose id is `session.state_bag["workflow"]["session_id"]`. If the
+    environment has no checkpoints, as by default, the session carries them, also when it is serialised.
+
+    A response ends with the requests that are open: a `ToolApprovalRequestContent`, or a `FunctionCallContent` to be
+    answered with a `FunctionResultContent`. A failure is one `ErrorContent`, and the next run takes the failed step up
+    again. Each workflow event is the `raw_representation` of an update.
+
+    Raises `ConfigurationError` for a bad argument. A run raises `ProtocolError` if the workflow does not accept
+    messages, and `UnknownRequestError`, `RequestAlreadyAnsweredError` or `InvalidResponseError` for a bad answer.
+    """
+    if not isinstance(workflow, Workflow):
+        raise ConfigurationError(f"{workflow!r} is not a Workflow. Call the factory, or the builder's build().")
+    environment = execution_environment or _default_environment(workflow)
+    if not environment.is_checkpointing_enabled and not isinstance(environment, InProcessExecutionEnvironment):
+        raise ConfigurationError("A workflow can only be an agent in process, or in an environment with checkpoints.")
+    translator = functools.partial(Translator, id, include_exception_details, include_workflow_outputs_in_response)
+    agent = WorkflowAgent(workflow, environment, translator)
+    agent.id, agent.name, agent.description = id, name, description
+    return agent
+
+
+def _default_environment(workflow: Workflow) -> ExecutionEnvironment:
+    bindings = (binding for each in workflow._family() for binding in each.reflect_executors().values())
+    shareable = all(binding.supports_concurrent_shared_execution for binding in bindings)
+    return InProcessExecution.concurrent if shareable else InProcessExecution.default
+
+
+class WorkflowAgent(AIAgent):
+    def __init__(self, workflow: Workflow, environment: ExecutionEnvironment, translator: Callable[[], Translator]):
+        self._workflow, self._environment, self._translator = workflow, environment, translator
+
+    async def create_session(self) -> AgentSession:
+        session = AgentSession()
+        _place_of(session)
+        return session
+
+    async def run_core(
+        self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
+    ) -> AgentResponse:
+        translator, updates = self._translator(), []
+
+        async def keep(update: AgentResponseUpdate) -> None:
+            updates.append(update)
+
+        await self._work(messages, session, translator, keep)
+        return translator.merge(updates)
+
+    def run_core_streaming(
+        self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
+    ) -> AsyncIterator[AgentResponseUpdate]:
+        return stream_from(functools.partial(self._work, messages, session, self._translator()))
+
+    async def _work(
+        self,
+        messages: Sequence[ChatMessage],
+        session: AgentSession | None,
+        translator: Translator,
+        emit: Callable[[AgentResponseUpdate], Awaitable[None]],
+    ) -> None:
+        throw_if_not_chat_protocol(await self._workflow.describe_protocol(), allow_catch_all=True)
+        place = _place_of(session or AgentSession())
+        run, is_new = await self._open(place)
+        async with run:
+            if run.last_checkpoint is not None and await run.get_status() is RunStatus.ENDED:
+                await run.restore(run.last_checkpoint)
+            rest = await _send_answers(run, messages, place)
+            for message in [rest, TurnToken(True)] if rest or is_new else ():
+                if not await run.try_send_message(message):
+                    raise RunEndedError(f"Session {run.session_id!r} has ended. Start a new one.")
+            async for event in run.watch_stream(block_on_pending_request=False):
+                place["started"] |= run.last_checkpoint is not None
+                for update in translator.updates(event):
+                    await emit(update)
+            pending = run.pending_requests
+        # Only now, with the pause stored and the run closed, can a reader stop at a request and answer it.
+        for request in pending:
+            await emit(translator.request(request))
+
+    async def _open(self, place: _Place) -> tuple[StreamingRun, bool]:
+        environment = self._environment
+        if isinstance(environment, InProcessExecutionEnvironment) and not environment.is_checkpointing_enabled:
+            environment = environment.with_checkpointing(CheckpointManager.create(CarriedStore(place["checkpoints"])))
+        try:
+            return await environment.attach(self._workflow, place["session_id"]), False
+        except CheckpointNotFoundError as error:
+            if place["started"]:
+                raise AgentSessionError(
+                    f"The environment does not have session {place['session_id']!r}. "
+                    "Use the environment and owner that it was started with."
+                ) from error
+        return await environment.open_streaming(self._workflow, place["session_id"]), True
+
+
+def _place_of(session: AgentSession) -> _Place:
+    new = _Place(version=_VERSION, session_id=uuid.uuid4().hex, started=False, checkpoints=[], answers={})
+    place: _Place = session.state_bag.setdefault(_KEY, new)
+    try:
+        if from_json(_Place, place)["version"] > _VERSION:
+            raise AgentSessionError("The session was written by a newer release. Upgrade this one.")
+    except JsonValueError as error:
+        raise AgentSessionError(f"state_bag[{_KEY!r}] is not a workflow's session: {error}.") from error
+    return place
+
+
+async def _send_answers(run: StreamingRun, messages: Sequence[ChatMessage], place: _Place) -> list[ChatMessage]:
+    """Send all the answers among the messages, or none, and return the rest."""
+    pending: dict[str, ExternalRequest] = {request.request_id: request for request in run.pending_requests}
+    quoted = {c.call_id for message in messages for c in message.contents if isinstance(c, FunctionCallContent)}
+    given = {id: gist for id, gist in place["answers"].items() if id not in pending}
+    responses: list[ExternalResponse] = []
+
+    def is_conversation(content: AIContent) -> bool:
+        gist: list[str | bool | None]
+        if isinstance(content, ToolApprovalResponseContent):
+            id, gist = content.request_id, [content.approved, content.arguments_json]
+        elif isinstance(content, FunctionResultContent) and (
+            content.call_id in pending or content.call_id not in quoted
+        ):
+            id, gist = content.call_id, [content.result]
+        else:
+            return True
+        if id in given:
+            if given[id] != gist:
+                raise RequestAlreadyAnsweredError(f"Request {id!r} already has a different answer, which stands.")
+        elif id in pending:
+            responses.append(as_response(pending[id], content))
+            given[id] = gist
+        else:
+            raise UnknownRequestError(f"This session is not waiting for an answer to {id!r}.")
+        return False
+
+    rest = keep_contents(messages, is_conversation)
+    if responses:
+        await run.send_responses(responses)
+        place["answers"].update(given)
+    return rest
