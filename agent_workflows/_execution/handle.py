@@ -49,6 +49,13 @@ class RunHandle(ABC):
         if not self.checkpoints or self.checkpoints[-1] != checkpoint:  # reading the index may have found it first
             self.checkpoints.append(checkpoint)
 
+    async def read_index(self) -> list[CheckpointInfo]:
+        """Refresh `checkpoints`, keeping any that were committed while the store was being read."""
+        known = len(self.checkpoints)
+        index = await self.require_log().index()
+        self.checkpoints = list(dict.fromkeys(index + self.checkpoints[known:]))
+        return index
+
     @abstractmethod
     async def serve(self) -> None:
         """Fill `events`, for as long as `serving` holds."""

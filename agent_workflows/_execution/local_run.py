@@ -386,10 +386,11 @@ class LocalRun(RunHandle):
         for node in map(self._topology.nodes.__getitem__, stored.rows(CREATED)):
             if node.entry is None:
                 await self.runtime.instance(node)
-        return history, history.load(stored)
+        snapshot = history.load(stored)
+        await self.read_index()
+        return history, snapshot
 
     async def _go_to(self, checkpoint: CheckpointInfo, history: History, snapshot: Snapshot, fork: bool) -> None:
-        self.checkpoints = await self.require_log().index()
         if fork:
             snapshot.branch = new_branch()
         self._snapshot, self._history, self._head, self._forking = snapshot, history, checkpoint, fork

@@ -137,12 +137,9 @@ class CheckpointableRunBase:
 
     async def retrieve_index(self, with_parent: CheckpointInfo | None = None) -> list[CheckpointInfo]:
         """Read `checkpoints` afresh from the store, or only one's children. Raises `CheckpointingDisabledError`."""
-        handle = self._handle
-        known = len(handle.checkpoints)
-        index = await handle.require_log().index(with_parent)
-        if with_parent is None:  # keeping any that were committed while the store was being read
-            handle.checkpoints = list(dict.fromkeys(index + handle.checkpoints[known:]))
-        return index
+        if with_parent is None:
+            return await self._handle.read_index()
+        return await self._handle.require_log().index(with_parent)
 
     async def restore(self, checkpoint_info: CheckpointInfo) -> None:
         """Go back to a checkpoint of this session. What followed it runs again, on a new branch.
