@@ -63,7 +63,7 @@ async def test_a_watch_ends_only_when_all_input_sent_before_it_is_worked_off(dep
         assert outputs(await watch(run)) == [[0, 2, 1, 0]]
 
 
-async def test_input_sent_after_a_halt_is_worked_off_though_the_halts_events_are_unread(deploy):
+async def test_a_halt_ends_the_watch_that_reads_its_last_event_and_input_waits_for_the_next(deploy):
     async def halt_once(message, context):
         if message == "halt":
             await context.request_halt()
@@ -77,7 +77,8 @@ async def test_input_sent_after_a_halt_is_worked_off_though_the_halts_events_are
             if outputs([event]):
                 break
         await run.try_send_message("more")
-        assert outputs(await watch(run) + await watch(run)) == ["more"]
+        assert kinds(await watch(run)) == [SuperStepCompletedEvent]
+        assert outputs(await watch(run)) == ["more"]
 
 
 async def test_watching_or_continuing_an_idle_run_ends_at_once(deploy):
