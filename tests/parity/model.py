@@ -246,7 +246,8 @@ class Model:
         return [each for each in self.saved if (each.store, each.session) == (store, session)]
 
     def _checkpoint(self, number):
-        return present(dict(enumerate(self.numbered)).get(number))
+        """None for an id that is made up."""
+        return None if isinstance(number, str) else present(dict(enumerate(self.numbered)).get(number))
 
     def _work_and_read(self, action):
         before = len(self.run.kept)
@@ -281,6 +282,7 @@ class Model:
 
     def start(self, action):
         built, name, concurrent = present(self.built), action["do"], action.get("concurrent", False)
+        saved = self._checkpoint(action["checkpoint"]) if "checkpoint" in action else None
         if built.was_refused:
             self.depart("a refused run or resume changes nothing")
         if built.graph.ignored:
@@ -298,7 +300,6 @@ class Model:
         except Failure as failure:
             built.was_refused |= not built.owned and "checkpoint manager" not in failure.error["reason"]
             raise
-        saved = self._checkpoint(action["checkpoint"]) if "checkpoint" in action else None
         session = saved.session if saved else action.get("session") or object()
         self._run = Run(built, action.get("checkpoints"), session, self.lockstep and not concurrent, not concurrent)
         built.owned = not concurrent
@@ -359,9 +360,10 @@ class Model:
         self.segment["result"] = len(self.run.kept)
 
     def do_restore(self, action):
+        saved = self._checkpoint(action["checkpoint"])
         self._check_open()
         self._refuse_as_recorded(*_RECORDED)
-        self._go_to(self._checkpoint(action["checkpoint"]), in_place=True)
+        self._go_to(present(saved), in_place=True)
 
     def do_dispose(self, action):
         run, built = self.run, self.run.built
