@@ -1,0 +1,27 @@
+"""The errors that only durable environments raise."""
+
+from agent_workflows._errors import CheckpointNotFoundError, RunStateError, WorkflowError
+
+
+class SessionBusyError(RunStateError):
+    """A run was started under the id of a session that is working or waiting for an answer."""
+
+
+class SessionChangedError(RunStateError):
+    """The session has moved past the sequence number that the caller gave as `if_last`."""
+
+
+class EventsPrunedError(CheckpointNotFoundError):
+    """Events that were asked for have been pruned, so reading on would leave a gap."""
+
+
+class WorkerLostError(WorkflowError):
+    """Too many workers in a row died while working on one superstep."""
+
+
+class ServerUnreachableError(WorkflowError):
+    """The Temporal server cannot be reached, or has refused the connection."""
+
+
+class ReplacedError(Exception):
+    """Tells a worker that the session is no longer its own. Never leaves the package."""

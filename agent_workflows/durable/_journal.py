@@ -1,0 +1,182 @@
+"""A worker's writes to one session. Each first checks that the session is still that worker's."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import anyio
+
+from agent_workflows._checkpoints.encoder import Tree
+from agent_workflows._errors import CheckpointStoreError
+from agent_workflows._execution.event_queue import Signal
+from agent_workflows._graph.events import WorkflowEvent
+from agent_workflows._sql.connection import Connection
+from agent_workflows._sql.database import Database
+from agent_workflows.durable import _tables as tables
+from agent_workflows.durable._codec import Codec, batch_of
+from agent_workflows.durable._errors import ReplacedError
+from agent_workflows.durable._tables import Delivery, Session
+
+logger = logging.getLogger("agent_workflows.durable")
+
+# A handler that finishes within this many seconds costs no write of its own. A slower one's events go out live.
+_LINGER = 0.005
+_MAX_BUFFERED_EVENTS = 1000
+_MAX_REFUSALS = 3
+
+Change = Callable[[Connection, Session], None]
+
+
+class Written(NamedTuple):
+    session: Session
+    inputs: list[tuple[int, bytes]]
+
+
+class Journal:
+    """Also the sink of the deliveries that it writes for. With `delivery`, it speaks for that one attempt alone."""
+
+    def __init__(
+        self,
+        database: Database,
+        session: Session,
+        codec: Codec,
+        on_write: Callable[[bytes], None],
+        delivery: Delivery | None = None,
+    ) -> None:
+        self.session = session
+        self.codec = codec
+        self._database = database
+        self._on_write = on_write
+        self._delivery = delivery
+        self._key, self._epoch = session.key, session.epoch
+        self._serial = 0
+        self._events: list[Tree] = []
+        self._changes: list[Change] = []
+        self._news = Signal()
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._in_doubt = False
+        self.refused = False
+
+    def emit(self, event: WorkflowEvent) -> None:
+        self._events.append(self.codec.event_tree(event))
+        self._news.notify()
+
+    @property
+    def full(self) -> bool:
+        return len(self._events) >= _MAX_BUFFERED_EVENTS
+
+    async def wait_for_room(self) -> None:
+        await self._flush()
+
+    def add(self, events: list[Tree], change: Change | None = None) -> None:
+        """Both go into one transaction, the next."""
+        self._events += events
+        self._changes += [change] if change else []
+
+    def forget(self) -> None:
+        """Drop what waits, which may be what the database refuses."""
+        self._events, self._changes = [], []
+
+    async def keep_flushing(self, scope: anyio.CancelScope) -> None:
+        """Runs beside the deliveries, and cancels `scope` on learning that they are no longer wanted."""
+        try:
+            while True:
+                while not self._events:
+                    await self._news.wait()
+                await anyio.sleep(_LINGER)
+                await self._flush()
+        except ReplacedError:
+            scope.cancel()
+
+    async def _flush(self) -> None:
+        try:
+            await self.write()
+        except CheckpointStoreError:
+            # The write that ends the delivery meets the same refusal, and deals with it.
+            await anyio.sleep(1)
+
+    async def write(
+        self, events: list[Tree] | None = None, change: Change | None = None, checkpoint_id: str | None = None
+    ) -> Written:
+        """Store all that waits, then `events` and `change`. Waits out a database that is down.
+
+        Work that is finished is stored even under cancellation. Raises `ReplacedError`, or `CheckpointStoreError` if
+        the database works and still refuses this write; what waited then waits on.
+        """
+        if self._lock.locked():
+            with anyio.CancelScope(shield=True):
+                await self._lock.acquire()
+        else:
+            self._lock.acquire_nowait()
+        try:
+            if self._in_doubt:
+                raise ReplacedError
+            if not (change or self._events or self._changes):
+                return Written(self.session, [])
+            waiting, changes = self._events, self._changes
+            sizes = len(waiting), len(changes)
+            batch = batch_of(waiting + (events or []), checkpoint_id)
+            self._in_doubt = True
+            written = await self._insist(self._transaction(batch, [*changes, change] if change else [*changes]))
+            self._in_doubt = False
+            del waiting[: sizes[0]], changes[: sizes[1]]
+            self.session = written.session
+            self._on_write(self._key)
+            return written
+        finally:
+            self._lock.release()
+
+    def _transaction(self, batch: tables.EventBatch | None, changes: list[Change]) -> Callable[[Connection], Written]:
+        self._serial += 1
+        serial, mine = self._serial, self._delivery
+
+        def transaction(connection: Connection) -> Written:
+            session = tables.lock_session(connection, self._key)
+            if session is None or session.epoch != self._epoch:
+                raise ReplacedError
+            counter: Session | Delivery = session
+            if mine is not None:
+                counter = tables.read_deliveries(connection, self._key, mine.node)[mine.node]
+                if counter.attempt != mine.attempt:
+                    raise ReplacedError
+            if counter.serial < serial:  # else this is a repeat of a write whose reply was lost
+                counter.serial = serial
+                tables.append_events(connection, session, batch)
+                for change in changes:
+                    change(connection, session)
+                if mine is not None:
+                    connection.execute(
+                        "UPDATE agent_workflows_deliveries SET serial = ? WHERE session = ? AND node = ?",
+                        (serial, self._key, mine.node),
+                    )
+                tables.save_session(connection, session)
+            return Written(session, [] if session.attempt else tables.read_inputs(connection, session))
+
+        return transaction
+
+    async def _insist(self, transaction: Callable[[Connection], Written]) -> Written:
+        refusals, delay = 0, 0.05
+        while True:
+            try:
+                with anyio.CancelScope(shield=True):
+                    return await self._database.write(transaction, idempotent=True)
+            except CheckpointStoreError as error:
+                refusals = refusals + 1 if await self._database_works() else 0
+                if refusals == _MAX_REFUSALS:
+                    self._in_doubt, self.refused = False, True
+                    raise
+                logger.warning("Session %r waits for its database: %s", self.session.session_id, error)
+            await anyio.sleep(delay)
+            delay = min(2 * delay, 2)
+
+    async def _database_works(self) -> bool:
+        def touch(connection: Connection) -> Any:
+            return connection.execute(
+                "UPDATE agent_workflows_sessions SET updated = updated + 1 WHERE key = ?", (self._key,)
+            )
+
+        try:
+            await self._database.write(touch, idempotent=True)
+        except CheckpointStoreError:
+            return False
+        return True

@@ -1,0 +1,164 @@
+"""The Temporal SDK, which needs asyncio, on a loop and thread of its own. Handlers stay on the host's loop."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import anyio
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError, TLSConfig
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from agent_workflows._sql.workers import Workers
+from agent_workflows.durable._errors import ServerUnreachableError
+from agent_workflows.durable._journal import logger
+from agent_workflows.durable.temporal._workflow import ADVANCE, DELIVER, WAKE, WINDOW, WORKFLOW, SessionWorkflow
+
+T = TypeVar("T")
+
+_RPC_TIMEOUT = timedelta(seconds=5)
+_MAX_ACTIVITIES = 5 * WINDOW
+
+
+class Server(NamedTuple):
+    address: str
+    namespace: str
+    tls: bool | TLSConfig | None
+    api_key: str | None
+
+
+class Activities(NamedTuple):
+    """What the host does for Temporal. `portal` leads to the host's loop."""
+
+    portal: BlockingPortal
+    advance: Callable[[str], Awaitable[Any]]
+    deliver: Callable[[str, str, str], Awaitable[None]]
+
+
+class Bridge:
+    """Its public methods are called on the host's loop, and the others run on its own."""
+
+    _client: Client
+    _portal: BlockingPortal
+
+    def __init__(self, server: Server, lease: float) -> None:
+        self._server = server
+        self._lease = lease
+        self._calls = Workers(16)
+        self._thread = contextlib.ExitStack()
+        self._workers: list[tuple[Worker, asyncio.Task[None]]] = []
+
+    async def connect(self) -> None:
+        """Raises `ServerUnreachableError`."""
+        self._portal = await self._calls.run(lambda: self._thread.enter_context(start_blocking_portal("asyncio")))
+        await self._call(self._connect)
+
+    async def start_workers(self, queues: Sequence[str], activities: Activities) -> None:
+        await self._call(functools.partial(self._start_workers, queues, activities))
+
+    async def wake(self, workflow_id: str, queue: str, key: str) -> bool:
+        """Signal the session's workflow, starting it if none is open. False if the server could not be told."""
+        return await self._call(functools.partial(self._wake, workflow_id, queue, key))
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            if self._workers:
+                await self._call(self._stop_workers)
+            await self._calls.run(self._thread.close)
+
+    async def _call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        result: T = await self._calls.run(lambda: self._portal.call(function))
+        return result
+
+    async def _connect(self) -> None:
+        server = self._server
+        try:
+            async with asyncio.timeout(2 * _RPC_TIMEOUT.total_seconds()):
+                self._client = await Client.connect(
+                    server.address, namespace=server.namespace, tls=server.tls, api_key=server.api_key
+                )
+                request = DescribeNamespaceRequest(namespace=server.namespace)
+                await self._client.workflow_service.describe_namespace(request, timeout=_RPC_TIMEOUT)
+            return
+        except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
+            reason = str(error).replace(server.api_key, "***") if server.api_key else str(error)
+        raise ServerUnreachableError(
+            f"The Temporal server at {server.address!r}, namespace {server.namespace!r}, cannot be used: "
+            f"{reason or 'it did not answer'}. Check the address, the namespace, TLS and the API key."
+        )
+
+    async def _wake(self, workflow_id: str, queue: str, key: str) -> bool:
+        try:
+            await self._client.start_workflow(
+                WORKFLOW,
+                args=[key, self._lease],
+                id=workflow_id,
+                task_queue=queue,
+                start_signal=WAKE,
+                task_timeout=timedelta(seconds=min(max(self._lease, 2), 10)),
+                rpc_timeout=_RPC_TIMEOUT,
+            )
+        except RPCError as error:
+            logger.warning("Temporal could not be told of new work, and will be again: %s", error.message)
+            return False
+        return True
+
+    async def _start_workers(self, queues: Sequence[str], host: Activities) -> None:
+        @activity.defn(name=ADVANCE)
+        async def advance(key: str) -> Any:
+            return await self._on_host(host.portal, functools.partial(host.advance, key))
+
+        @activity.defn(name=DELIVER)
+        async def deliver(key: str, epoch: str, node: str) -> None:
+            await self._on_host(host.portal, functools.partial(host.deliver, key, epoch, node))
+
+        for queue in queues:
+            worker = Worker(
+                self._client,
+                task_queue=queue,
+                workflows=[SessionWorkflow],
+                activities=[advance, deliver],
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                max_concurrent_activities=_MAX_ACTIVITIES,
+                # Or the worker that plans a fan-out would keep it for itself.
+                disable_eager_activity_execution=True,
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+                max_heartbeat_throttle_interval=timedelta(seconds=self._lease / 4),
+            )
+            self._workers.append((worker, asyncio.create_task(worker.run())))
+
+    async def _stop_workers(self) -> None:
+        workers, self._workers = self._workers, []
+        await asyncio.gather(*(worker.shutdown() for worker, _ in workers), return_exceptions=True)
+        for result in await asyncio.gather(*(task for _, task in workers), return_exceptions=True):
+            if isinstance(result, Exception):
+                logger.error("A Temporal worker failed: %s", result)
+
+    async def _on_host(self, portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
+        """Heartbeats tell Temporal that this worker lives, and tell this worker if it has been replaced."""
+        try:
+            result = asyncio.wrap_future(await asyncio.to_thread(portal.start_task_soon, work))
+        except RuntimeError:
+            raise _elsewhere("This worker is stopping.") from None
+        try:
+            while not (await asyncio.wait([result], timeout=self._lease / 4))[0]:
+                activity.heartbeat()
+        finally:
+            result.cancel()
+        if result.cancelled():
+            raise _elsewhere("This worker is stopping.")
+        if isinstance(error := result.exception(), Exception):
+            # Only the kind: Temporal's history is no place for a session's data.
+            raise _elsewhere(f"This worker met a {type(error).__name__}.")
+        return result.result()
+
+
+def _elsewhere(reason: str) -> ApplicationError:
+    return ApplicationError(reason, category=ApplicationErrorCategory.BENIGN)

@@ -1,0 +1,155 @@
+"""Has Temporal place a session's work.
+
+The database says whether a session has work, and Temporal is only told to look. A caller tells it after storing its
+command; should the caller die in between, or Temporal be down, any worker's sweep tells it within a few leases.
+"""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import anyio
+import anyio.lowlevel
+from anyio.from_thread import BlockingPortal
+from temporalio.service import TLSConfig
+
+from agent_workflows._errors import CheckpointStoreError, ConfigurationError
+from agent_workflows._graph.ids import check_id
+from agent_workflows._graph.workflow import Workflow
+from agent_workflows._sql.connection import Connection, decode_text, encode_text
+from agent_workflows._sql.postgres import PostgresDatabase
+from agent_workflows.durable import _claims as claims
+from agent_workflows.durable import _tables as tables
+from agent_workflows.durable._deployment import DEFAULT_LEASE, DEFAULT_MAX_CRASHES, Deployment, Task
+from agent_workflows.durable._environment import DurableExecutionEnvironment
+from agent_workflows.durable._stepper import Placement
+from agent_workflows.durable._tables import Session
+from agent_workflows.durable._worker import Worker
+from agent_workflows.durable.temporal._bridge import Activities, Bridge, Server
+
+# One activity runs supersteps of a single receiver for this many seconds.
+_SLICE = 2.0
+# The deliveries of one result, which keeps it far below Temporal's limit on a payload.
+_DELIVERIES_AT_ONCE = 1000
+
+
+class _Placed(Deployment):
+    server: Server
+    task_queue: str
+
+    @contextlib.asynccontextmanager
+    async def placing(self, worker: Worker | None) -> AsyncIterator[Sequence[Task]]:
+        self._identity = await self.database.write(tables.identity, idempotent=True)
+        self._bridge = Bridge(self.server, self.lease)
+        try:
+            await self._bridge.connect()
+            yield [] if worker is None else [functools.partial(self._work, worker), self._sweep]
+        finally:
+            await self._bridge.aclose()
+
+    async def wake(self, session: Session) -> None:
+        await self._wake(session.key, session.workflow_name)
+
+    async def _wake(self, key: bytes, workflow: str) -> bool:
+        workflow_id = f"agent-workflows/{self._identity}/{key.hex()}"
+        return await self._bridge.wake(workflow_id, self._queue(workflow), key.hex())
+
+    def _queue(self, workflow: str) -> str:
+        """One for each database and workflow, so that no worker is given a session that it cannot run."""
+        name = quote(workflow, safe="", errors="surrogatepass")
+        return f"{self.task_queue}/{self._identity}/{name if len(name) <= 200 else tables.digest(name).hex()}"
+
+    async def _work(self, worker: Worker) -> None:
+        async with BlockingPortal() as portal:
+            activities = Activities(
+                portal, functools.partial(self._advance, worker), functools.partial(self._deliver, worker)
+            )
+            await self._bridge.start_workers([self._queue(name) for name in self.catalog.samples], activities)
+            await anyio.sleep_forever()
+
+    async def _advance(self, worker: Worker, key: str) -> list[Any]:
+        """Whether to come again, and the epoch and deliveries to spread before that."""
+
+        def claim(connection: Connection) -> claims.Claim | None:
+            found = tables.lock_session(connection, bytes.fromhex(key))
+            if found is not None and found.workflow_name not in self.catalog.samples:
+                return None  # It was started again with another workflow, whose workers' sweep will find it.
+            return claims.claim_session(connection, bytes.fromhex(key), self.lease)
+
+        with anyio.CancelScope(shield=True):  # a claim that is stored must reach the code that gives it back
+            claimed = await self.database.write(claim, idempotent=True)
+        if claimed is None:
+            return [False, "", []]
+        progress = await worker.advance(claimed, Placement(anyio.current_time() + _SLICE, spread=True))
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        nodes = [node.hex() for node in progress.to_spread[:_DELIVERIES_AT_ONCE]]
+        return [not progress.at_rest, str(claimed.session.epoch), nodes]
+
+    async def _deliver(self, worker: Worker, key: str, epoch: str, node: str) -> None:
+        def claim(connection: Connection) -> claims.Claim | None:
+            return claims.claim_delivery(connection, bytes.fromhex(key), int(epoch), bytes.fromhex(node))
+
+        with anyio.CancelScope(shield=True):
+            claimed = await self.database.write(claim, idempotent=True)
+        if claimed is not None:
+            await worker.deliver(claimed)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
+    async def _sweep(self) -> None:
+        names = [encode_text(name) for name in self.catalog.samples]
+
+        def overdue(connection: Connection) -> list[tuple[bytes, bytes]]:
+            now, lease = tables.now(), int(self.lease * 1000)
+            return connection.execute(
+                f"""UPDATE agent_workflows_sessions SET lease_until = ? WHERE key IN (
+                    SELECT key FROM agent_workflows_sessions
+                    WHERE status = 'running' AND updated < ? AND lease_until < ?
+                    AND workflow IN ({", ".join("?" * len(names))})
+                    ORDER BY lease_until LIMIT 500 FOR UPDATE SKIP LOCKED
+                ) RETURNING key, workflow""",
+                (now + 2 * lease, now - lease, now, *names),
+            )
+
+        while True:
+            with contextlib.suppress(CheckpointStoreError):
+                for key, workflow in await self.database.write(overdue, idempotent=True):
+                    if not await self._wake(key, decode_text(workflow)):
+                        break
+            await anyio.sleep(self.lease / 2)
+
+
+class TemporalExecutionEnvironment(DurableExecutionEnvironment):
+    """Durable sessions over many machines. `address` is Temporal's `host:port`, and `store` a PostgreSQL URL.
+
+    `workflows` are functions that each build a workflow, and each gets a Temporal task queue whose name starts with
+    `task_queue`. `tls` is True, or the SDK's `TLSConfig`; it is on by default with an `api_key`. A worker that dies is
+    replaced after `lease` seconds, and after `max_crashes` such deaths in one delivery its session fails.
+
+    Raises `ConfigurationError` for a bad option. Entering raises `ServerUnreachableError` or `CheckpointStoreError`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        store: str,
+        workflows: Iterable[Callable[[], Workflow]] = (),
+        *,
+        namespace: str = "default",
+        task_queue: str = "agent-workflows",
+        tls: bool | TLSConfig | None = None,
+        api_key: str | None = None,
+        worker: bool = True,
+        lease: float = DEFAULT_LEASE,
+        max_crashes: int = DEFAULT_MAX_CRASHES,
+    ) -> None:
+        if "@" in check_id(address, "Temporal's address") or "/" in address:
+            raise ConfigurationError("Temporal's address is host:port. Pass credentials as api_key or tls.")
+        if not isinstance(store, str):
+            raise ConfigurationError("`store` must be the URL of a PostgreSQL database.")
+        database = PostgresDatabase(store, tables.SCHEMAS)
+        deployment = _Placed(database, workflows, worker=worker, lease=lease, max_crashes=max_crashes)
+        deployment.server = Server(address, check_id(namespace, "Temporal's namespace"), tls, api_key)
+        deployment.task_queue = check_id(task_queue, "A task queue")
+        super().__init__(deployment)
