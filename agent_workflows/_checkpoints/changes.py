@@ -79,4 +79,4 @@ def _parts(tree: Tree) -> dict[object, tuple[str, Tree]]:
 
 
 def _step(key: Tree) -> str:
-    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{as_text(key)}]"
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{as_text(readable(key))}]"

@@ -5,7 +5,8 @@ from typing import Any
 
 from agent_workflows._checkpoints import limits
 from agent_workflows._checkpoints.encoder import Tree
-from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._checkpoints.registry import Registry, stored_name
+from agent_workflows._checkpoints.shapes import Shape
 from agent_workflows._errors import CheckpointLimitError
 
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
@@ -28,6 +29,14 @@ class Decoder:
         self._registry = registry
         self._schemas = schemas
         self._on_error = on_error
+        self._shapes: dict[str, Shape] = {}
+
+    def met_a_changed_class(self) -> bool:
+        """Whether a class that was decoded now has another name or other fields."""
+        return any(
+            name != stored_name(shape.cls) or self._schemas.get(name, {}) != shape.schema
+            for name, shape in self._shapes.items()
+        )
 
     def decode(self, tree: Tree, depth: int) -> Any:
         kind = type(tree)
@@ -40,7 +49,7 @@ class Decoder:
             return [decode(item, deeper) for item in tree]
         if "$type" in tree:
             name = tree["$type"]
-            shape = self._registry.find(name)
+            shape = self._shapes.get(name) or self._shapes.setdefault(name, self._registry.find(name))
             values = {field: decode(each, deeper) for field, each in tree.items() if field != "$type"}
             return shape.load(values, self._schemas.get(name))
         ((tag, inner),) = tree.items()

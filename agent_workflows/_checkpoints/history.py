@@ -14,8 +14,8 @@ from agent_workflows._checkpoints.decoder import Decoder
 from agent_workflows._checkpoints.encoder import Encoder, Memory, Refusal, Tree
 from agent_workflows._checkpoints.patches import diff, patched
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._checkpoints.shapes import Shape
-from agent_workflows._checkpoints.signature import Signature, check_signature, signature_of
+from agent_workflows._checkpoints.shapes import PlainShape, Shape
+from agent_workflows._checkpoints.signature import Signature, differences_between, signature_of
 from agent_workflows._errors import (
     CheckpointError,
     CheckpointLimitError,
@@ -99,6 +99,7 @@ class History:
         self, workflow: Workflow, owner: str | None, session_id: str, to_bytes: Callable[[wire.Record], bytes]
     ) -> None:
         self._registry = workflow._derive(Registry)
+        self._topology = workflow._derive(Topology)
         self._signature = workflow._derive(_signature)
         self._identity = {"owner": owner, "session": session_id}
         self._to_bytes = to_bytes
@@ -111,8 +112,11 @@ class History:
 
     def check_graph(self, stored: Stored) -> None:
         with well_formed(stored.name):
-            graph = stored.trees[GRAPH]
-        check_signature(graph, self._signature, self._registry, stored.name)
+            differences = differences_between(stored.trees[GRAPH], self._signature, self._registry)
+        if differences:
+            raise CheckpointMismatchError(f"{stored.name} was made by a different graph: {differences}.")
+        if not stored.rows(CREATED).keys() <= self._topology.nodes.keys():
+            raise wire.damaged(stored.name, "it names an executor that is not in its graph")
 
     def load(self, stored: Stored) -> Snapshot:
         """Executors that factories make must exist by now, as they bring classes. Takes over `stored`."""
@@ -124,12 +128,25 @@ class History:
                 if table not in (CLASSES, INBOX[0]):
                     snapshot.tables.setdefault(table, {})[key] = decoder.decode(tree, -WRAPPING)
             snapshot.inbox = decoder.decode(stored.trees[INBOX], -WRAPPING)
+            self._check_addresses(snapshot)
+        if decoder.met_a_changed_class():
+            # The next record describes the class anew, so no instance may stay behind in its old form.
+            snapshot.changed = {(table, key): None for table, rows in snapshot.tables.items() for key in rows}
         snapshot.has_savers = any(snapshot.table(CREATED).values())
         self._trees = stored.trees
         self._depth = stored.depth if stored.trees[GRAPH] == self._signature else -1
         self._trees[GRAPH] = self._signature
         self._chain_size = self._size_bound = stored.size
         return snapshot
+
+    def _check_addresses(self, snapshot: Snapshot) -> None:
+        keys = [target for target, _, _, _ in snapshot.inbox] + [
+            key for _, key, _, _ in snapshot.table(REQUESTS).values()
+        ]
+        if not self._topology.nodes.keys() >= set(keys):
+            raise ValueError("a message or request names an executor that is not in the graph")
+        if {request.request_id for request in snapshot.pending_requests()} != snapshot.table(REQUESTS).keys():
+            raise ValueError("a request is listed under another id")
 
     def check_savable(self, value: object, what: str) -> None:
         try:
@@ -215,7 +232,8 @@ class History:
     def _describe_classes(self, changes: list[Any]) -> None:
         self._described = len(self._used)
         for name, shape in self._used.items():
-            if shape.schema and self._trees.get((CLASSES, name)) != shape.schema:
+            has_fields = shape.schema or isinstance(shape, PlainShape)  # whose attributes do not show what it had
+            if has_fields and self._trees.get((CLASSES, name)) != shape.schema:
                 self._trees[CLASSES, name] = shape.schema
                 changes.append([CLASSES, name, {"set": shape.schema}])
 

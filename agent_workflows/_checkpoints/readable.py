@@ -45,18 +45,15 @@ def unwrapped(tree: Tree) -> Tree:
     return tree
 
 
-def as_text(tree: Tree) -> str:
-    return json.dumps(readable(tree), ensure_ascii=False, sort_keys=True)
+def as_text(shown: Any) -> str:
+    return json.dumps(shown, ensure_ascii=False, sort_keys=True)
 
 
 def _mapping(pairs: list[Tree]) -> Any:
-    shown = {key if isinstance(key, str) else _key(key): readable(value) for key, value in pairs}
-    return shown if len(shown) == len(pairs) else readable(pairs)
-
-
-def _key(tree: Tree) -> str:
-    shown = readable(tree)
-    return shown if isinstance(shown, str) else as_text(tree)
+    """A list of pairs where two keys would look alike."""
+    shown = [[readable(key), readable(value)] for key, value in pairs]
+    by_key = {key if isinstance(key, str) else as_text(key): value for key, value in shown}
+    return by_key if len(by_key) == len(shown) else shown
 
 
 def _big_int(digits: str) -> str:
@@ -78,7 +75,7 @@ def _offset(parts: list[Tree]) -> str:
 
 
 def _members(items: list[Tree]) -> Any:
-    return readable(sorted(items, key=as_text))
+    return sorted(readable(items), key=as_text)
 
 
 _BY_TAG: dict[str, Callable[[Any], Any]] = {

@@ -174,7 +174,8 @@ class Registry:
                     waiting += [sub for sub in beside if self._is_kept_beside(sub, cls)]
 
     def _is_kept_beside(self, subclass: type, base: type) -> bool:
-        if issubclass(base, WorkflowEvent):
+        # Pydantic makes `Box[int]` when it is first used, so another process may not have it unless it is declared.
+        if issubclass(base, WorkflowEvent) or "[" in subclass.__name__:
             return False
         return _package(subclass.__module__) == _package(base.__module__) or subclass.__module__ in self._modules
 

@@ -20,6 +20,7 @@ from agent_workflows._graph.message_types import TypeSpec, is_of_type, type_name
 
 Values = dict[str, Any]
 _BOOKKEEPING = frozenset({"__orig_class__", "_attrs_cached_hash", "__dict__", "__weakref__"})
+_NO_INSTANCES, _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 7, 1 << 8, 1 << 9
 
 
 class Field(NamedTuple):
@@ -302,6 +303,12 @@ def is_data_class(cls: type) -> bool:
     return attrs.has(cls) or dataclasses.is_dataclass(cls) or _is_named_tuple(cls) or _is_pydantic(cls)
 
 
+def _has_c_fields(cls: type) -> bool:
+    """Finds a C class that has no `__new__` of its own, such as a lock."""
+    written_in_c = not cls.__flags__ & _HEAP_TYPE or cls.__flags__ & (_NO_INSTANCES | _IMMUTABLE_TYPE)
+    return bool(written_in_c) and cls.__basicsize__ > object.__basicsize__
+
+
 def shape_of(cls: type) -> Shape | None:
     """None if instances hold something that is not in their attributes."""
     if issubclass(cls, enum.Enum):
@@ -312,6 +319,6 @@ def shape_of(cls: type) -> Shape | None:
         return PydanticShape(cls)
     # Only a class written in Python, on top of nothing but `object`, has no state of its own in C.
     maker: Any = next(base for base in cls.__mro__ if not isinstance(base.__new__, types.FunctionType))
-    if maker.__new__ is not object.__new__:
+    if maker.__new__ is not object.__new__ or any(map(_has_c_fields, cls.__mro__[:-1])):
         return None
     return DataShape(cls) if is_data_class(cls) else PlainShape(cls)

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._errors import CheckpointMismatchError
 from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding, SubworkflowBinding
 from agent_workflows._graph.edges import Edge, FanInEdgeInfo
 from agent_workflows._graph.executor import is_library_class
@@ -45,10 +44,10 @@ def _kind(edge: Edge) -> str:
     return kind if edge.choose is None else f"conditional {kind}"
 
 
-def check_signature(stored: Signature, current: Signature, registry: Registry, name: str) -> None:
-    """Raises `CheckpointMismatchError`, naming the difference."""
+def differences_between(stored: Signature, current: Signature, registry: Registry) -> str:
+    """Empty if a checkpoint of the one graph can be resumed on the other."""
     if stored == current:
-        return
+        return ""
     # A factory need not say what it makes, so an executor's class counts only where both sides know it.
     unknown = {part[1][0] for part in stored + current if part[0] == "executor" and not part[3]}
 
@@ -63,6 +62,5 @@ def check_signature(stored: Signature, current: Signature, registry: Registry, n
 
     then, now = lines(stored, old=True), lines(current, old=False)
     differences = [f"{line} is gone" for line in then - now] + [f"{line} is new" for line in now - then]
-    if differences:
-        more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
-        raise CheckpointMismatchError(f"{name} was made by a different graph: {'; '.join(differences[:10])}{more}.")
+    more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
+    return "; ".join(differences[:10]) + more

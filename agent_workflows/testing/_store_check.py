@@ -9,9 +9,7 @@ from typing import TypeAlias
 
 import anyio
 
-from agent_workflows._checkpoints.store import CheckpointStore
-from agent_workflows._errors import CheckpointConflictError, CheckpointNotFoundError
-from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows import CheckpointConflictError, CheckpointInfo, CheckpointNotFoundError, CheckpointStore
 
 _Source: TypeAlias = CheckpointStore | AbstractAsyncContextManager[CheckpointStore]
 _Factory: TypeAlias = Callable[[], _Source | Awaitable[_Source]]

@@ -7,8 +7,7 @@ import sys
 
 import anyio
 
-from agent_workflows import stores
-from agent_workflows._errors import CheckpointConflictError, CheckpointStoreError
+from agent_workflows import CheckpointConflictError, CheckpointStoreError, stores
 
 
 def announce(text):

@@ -6,7 +6,7 @@ import threading
 import anyio
 import pytest
 
-from agent_workflows._errors import CheckpointConflictError, CheckpointStoreError, RunStateError
+from agent_workflows import CheckpointConflictError, CheckpointStoreError, RunStateError
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.postgres import PostgresDatabase
 from agent_workflows._sql.schema import Schema

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_workflows._errors import CheckpointCorruptError, CheckpointStoreError, CheckpointVersionError
+from agent_workflows import CheckpointCorruptError, CheckpointStoreError, CheckpointVersionError
 from agent_workflows.stores import FileSystemCheckpointStore, FileSystemJsonCheckpointStore
 
 

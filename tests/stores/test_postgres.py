@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from agent_workflows._errors import CheckpointStoreError, CheckpointVersionError
+from agent_workflows import CheckpointStoreError, CheckpointVersionError
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.postgres import PostgresDatabase
 from agent_workflows._sql.schema import Schema

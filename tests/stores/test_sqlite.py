@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from agent_workflows._errors import CheckpointStoreError, CheckpointVersionError, ConfigurationError
+from agent_workflows import CheckpointStoreError, CheckpointVersionError, ConfigurationError
 from agent_workflows.stores import SqliteCheckpointStore
 from agent_workflows.testing import check_checkpoint_store
 

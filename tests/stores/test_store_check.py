@@ -4,9 +4,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from agent_workflows._checkpoints.store import CheckpointStore
-from agent_workflows._errors import CheckpointConflictError, CheckpointNotFoundError
-from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows import CheckpointConflictError, CheckpointInfo, CheckpointNotFoundError, CheckpointStore
 from agent_workflows.testing import check_checkpoint_store
 
 
