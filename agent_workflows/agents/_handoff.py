@@ -61,7 +61,7 @@ class HandoffWorkflowBuilder(OrchestrationBuilderBase):
     The output is the whole conversation so far. If no handoff is named, every agent may hand off to every other.
     """
 
-    FUNCTION_PREFIX: ClassVar[str] = FUNCTION_PREFIX
+    function_prefix: ClassVar[str] = FUNCTION_PREFIX
 
     def __init__(self, initial_agent: AIAgent) -> None:
         self.handoff_instructions = _INSTRUCTIONS

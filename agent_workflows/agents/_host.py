@@ -181,7 +181,8 @@ class AgentHost(SerialTurnExecutor):
             shown = [self._with_public_ids(turn, message, context) for message in response.messages]
             await context.yield_output(attrs.evolve(response, messages=shown))
         turn.reply += _without_approvals(response.messages)
-        for question in open_questions(response.messages):
+        # A hosted workflow repeats its open questions, also those whose results are being held here.
+        for question in open_questions([*response.messages, *turn.results]):
             await self._ask(turn, question, context)
 
     async def _complete(self, turn: AgentTurn, response: AgentResponse, context: WorkflowContext) -> AgentResponse:

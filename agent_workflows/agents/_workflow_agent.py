@@ -66,8 +66,10 @@ def as_ai_agent(
     environment has no checkpoints, as by default, the session carries them, also when it is serialised.
 
     A response ends with the requests that are open: a `ToolApprovalRequestContent`, or a `FunctionCallContent` to be
-    answered with a `FunctionResultContent`. A failure is one `ErrorContent`, and the next run takes the failed step up
-    again. Each workflow event is the `raw_representation` of an update.
+    answered with a `FunctionResultContent`. Each workflow event is the `raw_representation` of an update.
+
+    A failure is one `ErrorContent`. The next run, which needs no input, goes on from the last checkpoint. If it was the
+    turn's first step that failed, that is from before the turn, and the input must be sent again.
 
     Raises `ConfigurationError` for a bad argument. A run raises `ProtocolError` if the workflow does not accept
     messages, and `UnknownRequestError`, `RequestAlreadyAnsweredError` or `InvalidResponseError` for a bad answer.

@@ -1,0 +1,43 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(params=["files"])
+def environment_url(request, tmp_path):
+    return {"files": f"files:{tmp_path / 'checkpoints'}"}[request.param]
+
+
+@pytest.mark.parametrize(
+    ("kind", "step", "calls", "last_words"),
+    [
+        ("sequential", "approve", ["cashier", "auditor"], "checked"),
+        ("concurrent", "approve", ["cashier"], "noted pay the bill"),
+        ("handoff", "approve", ["cashier"], "settled"),
+        ("handoff", "deny", ["cashier"], "refused"),
+        ("group_chat", "deny", ["cashier", "clerk"], "noted refused"),
+        ("magentic", "approve", ["cashier", "manager", "manager"], "FINAL pay the bill"),
+    ],
+)
+def test_another_process_answers_after_a_kill(environment_url, tmp_path, kind, step, calls, last_words):
+    ledger = tmp_path / "ledger"
+    ledger.touch()
+    command = [sys.executable, "-m", "tests.agents.approval_child", environment_url, kind, str(ledger)]
+    with subprocess.Popen([*command, "ask"], stdout=subprocess.PIPE, text=True, cwd=ROOT) as child:
+        try:
+            request_id = child.stdout.readline().strip()
+        finally:
+            child.kill()
+    assert request_id
+    assert ledger.read_text() == ""
+
+    report = json.loads(subprocess.run([*command, step], stdout=subprocess.PIPE, check=True, cwd=ROOT).stdout)
+
+    assert (report["id"], report["calls"], report["output"][-1]) == (request_id, calls, last_words)
+    payments = [json.loads(line) for line in ledger.read_text().splitlines()]
+    assert [(amount, agent, len(key)) for amount, agent, key in payments] == [(5, "cashier", 32)] * (step == "approve")
