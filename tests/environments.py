@@ -2,9 +2,10 @@
 
 import pytest
 
-from agent_workflows import CheckpointManager, InProcessExecution
+from agent_workflows import CheckpointManager, InProcessExecution, open_environment
 
 IN_PROCESS = ["off_thread", "lockstep"]
+DURABLE = ["sqlite", "temporal"]
 
 
 class Deployment:
@@ -14,15 +15,24 @@ class Deployment:
     test observes through events and closures, not through the instances of the workflow that it passes in.
     """
 
-    def __init__(self, name):
+    def __init__(self, name, url=None):
         self.name = name
-        self.is_durable = name not in IN_PROCESS
+        self.url = url
+        self.is_durable = name in DURABLE
         self._manager = CheckpointManager.create_in_memory()
 
     def __call__(self, *workflows):
+        if self.is_durable:
+            return open_environment(self.url, workflows)
         return getattr(InProcessExecution, self.name).with_checkpointing(self._manager)
 
 
-@pytest.fixture(params=IN_PROCESS)
+def durable_url(name, request):
+    if name == "temporal":
+        return request.getfixturevalue("temporal_url")
+    return f"sqlite:///{request.getfixturevalue('tmp_path_factory').mktemp('durable') / 'runs.db'}"
+
+
+@pytest.fixture(params=IN_PROCESS + DURABLE)
 def deploy(request):
-    return Deployment(request.param)
+    return Deployment(request.param, durable_url(request.param, request) if request.param in DURABLE else None)

@@ -42,6 +42,7 @@ class RemoteRun(RunHandle):
         self._cursor = after
         self._pending: list[ExternalRequest] = []
         self._pending_version = -1
+        self._to_announce: list[ExternalRequest] = []
         self._known: set[str] = set()
         self._lock = anyio.Lock(fast_acquire=True)
         self._stale = True
@@ -55,7 +56,7 @@ class RemoteRun(RunHandle):
         await self._sync(with_events=False)
         if announce:
             self._cursor = self._session.last_event
-            self.events.unread += map(RequestInfoEvent, self._pending)
+            self._to_announce = list(self._pending)
 
     async def serve(self) -> None:
         monitor = self._client.deployment.monitor
@@ -136,6 +137,13 @@ class RemoteRun(RunHandle):
         if self._session.status == tables.HALTED and self._is_drained():
             await self._client.go_on()
             await self._sync()
+        if self._to_announce:
+            # One that was answered and asked again under the same id has its own event among those that follow.
+            later = {event.request.request_id for event in self.events.unread if type(event) is RequestInfoEvent}
+            pending = {request.request_id for request in self.pending_requests()} - later
+            announced = [RequestInfoEvent(each) for each in self._to_announce if each.request_id in pending]
+            self.events.unread.extendleft(reversed(announced))
+            self._to_announce = []
 
     def _is_drained(self) -> bool:
         return not self.events.unread and self._cursor >= self._session.last_event
@@ -181,6 +189,7 @@ class RemoteRun(RunHandle):
             receipt = await self._client.restore(checkpoint)
             async with self._lock:
                 self.events.clear()
+                self._to_announce = []
                 self._cursor, self._session, self._pending_version = receipt.after, receipt.session, -1
                 await self._read_index()
             await self._sync_after_command()

@@ -1,10 +1,11 @@
-"""Checks for your own stores and a scripted model, for any test runner."""
+"""Checks for your own stores and environments, and a scripted model, for any test runner."""
 
 from typing import TYPE_CHECKING
 
+from agent_workflows.testing._environment_check import check_environment
 from agent_workflows.testing._store_check import check_checkpoint_store
 
-__all__ = ["ScriptedChatClient", "check_checkpoint_store"]
+__all__ = ["ScriptedChatClient", "check_checkpoint_store", "check_environment"]
 
 if TYPE_CHECKING:
     from agent_workflows.testing._scripted_client import ScriptedChatClient

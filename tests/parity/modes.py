@@ -1,9 +1,11 @@
 """The environments that recordings are replayed on. To add one, subclass `Mode` and put it in `MODES`."""
 
 import contextlib
+import warnings
 
-from agent_workflows import CheckpointManager, InProcessExecution
+from agent_workflows import CheckpointManager, InProcessExecution, WorkflowWarning, open_environment
 from agent_workflows.stores import FileSystemJsonCheckpointStore
+from tests.environments import durable_url
 
 
 class Mode:
@@ -63,4 +65,39 @@ class Lockstep(OffThread):
     lockstep = True
 
 
-MODES = {"off_thread": OffThread, "lockstep": Lockstep}
+class Sqlite(Mode):
+    name = "sqlite"
+    always_checkpoints = True
+    patience = 0.2
+
+    @classmethod
+    def cannot_apply(cls, trace):
+        if trace["name"].startswith("ownership_"):
+            return "instance ownership: a durable environment builds the workflow anew for each session"
+        return DURABLE_CANNOT_APPLY.get(trace["name"])
+
+    async def __aenter__(self):
+        self._url = durable_url(self.name, self.request)
+        # The recordings count in attributes that they do not save, which a worker keeps while the session stays warm.
+        self.stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", ".*changed its attribute 'count'", WorkflowWarning)
+        self._environment = await self.stack.enter_async_context(open_environment(self._url, self.stage.factories()))
+        return self
+
+    def environment(self, checkpoints, concurrent):
+        return self._environment
+
+    async def reopen_store(self):
+        """Every read goes to the database already."""
+
+
+class Temporal(Sqlite):
+    name = "temporal"
+
+
+DURABLE_CANNOT_APPLY = {
+    "checkpoint_disabled": "a durable environment always has checkpoints",
+    "checkpoint_restore_in_place": "unsaved fields: a restore builds the executors anew, so an unsaved count starts over",
+}
+
+MODES = {"off_thread": OffThread, "lockstep": Lockstep, "sqlite": Sqlite, "temporal": Temporal}
