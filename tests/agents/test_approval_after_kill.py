@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.environments import DURABLE, durable_url
+
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(params=["files"])
+@pytest.fixture(params=["files", *DURABLE])
 def environment_url(request, tmp_path):
-    return {"files": f"files:{tmp_path / 'checkpoints'}"}[request.param]
+    return durable_url(request.param, request) if request.param in DURABLE else f"files:{tmp_path / 'checkpoints'}"
 
 
 @pytest.mark.parametrize(
