@@ -77,6 +77,9 @@ class LocalRun(RunHandle):
             on_create=workflow._derive(Registry).add_executor if manager else None,
         )
         super().__init__(runtime, manager._log(session_id) if manager else None)
+        self._tracing = runtime.tracing
+        if self._tracing is not None:
+            self._tracing.note_caller()
         self._ownership: Ownership | None = None
         self._snapshot = Snapshot(new_branch(), tracked=manager is not None)
         self._history = manager._history(workflow, session_id) if manager else None
@@ -138,6 +141,7 @@ class LocalRun(RunHandle):
         self.closed = True
         self.interrupt()
         await self._rest()
+        self._end_spans()
         ownership, self._ownership = self._ownership, None
         with anyio.CancelScope(shield=True):
             try:
@@ -172,17 +176,32 @@ class LocalRun(RunHandle):
     async def _work_off(self) -> None:
         self._started, self._step_wanted, finished = True, False, False
         try:
+            if self._tracing is not None:
+                self._tracing.begin(self._snapshot)
             with anyio.CancelScope() as self._work:
                 await self._run_steps(self._work)
                 finished = not self._work.cancel_called
         except Exception as error:
-            self.events.emit(WorkflowErrorEvent(error))
+            self._fail(WorkflowErrorEvent(error))
         finally:
             self._ended |= not finished
             self._work = None
+            self._end_spans()
             self.events.asked.clear()
             self._rested.notify()
             self.events.news.notify()
+
+    def _fail(self, failure: WorkflowErrorEvent) -> None:
+        self._ended = True
+        self.events.emit(failure)
+        if self._tracing is not None:
+            self._tracing.fail(failure.exception)
+
+    def _end_spans(self) -> None:
+        """A run that has finished may never be closed, so its spans do not wait for that."""
+        if self._tracing is not None and (self.closed or not self._has_work()):
+            waits = self._halted or REQUESTS in self._snapshot.tables
+            self._tracing.rest(over=self.closed or self._ended or not waits)
 
     async def _run_steps(self, scope: anyio.CancelScope) -> None:
         events, topology, snapshot = self.events, self._topology, self._snapshot
@@ -205,8 +224,7 @@ class LocalRun(RunHandle):
             if scope.cancel_called:
                 return
             if (failure := failure_of(outcomes)) is not None:
-                self._ended = True
-                events.emit(failure)
+                self._fail(failure)
                 return
             completed = commit(topology, snapshot, planned, outcomes)
             if self._history is not None:
@@ -350,7 +368,8 @@ class LocalRun(RunHandle):
         for id in self._unseen.keys() & {answer.request_id for answer in answers}:
             self.events.unread.remove(self._unseen.pop(id))
         if answers or messages:
-            self._inputs += [*answers, *map(Input, messages)]
+            inputs = [*answers, *map(Input, messages)]
+            self._inputs += inputs if self._tracing is None else map(self._tracing.stamp, inputs)
             self._had_input = True
             self._wake.notify()
             self.events.news.notify()
@@ -361,6 +380,7 @@ class LocalRun(RunHandle):
         self._inputs.clear()
         self._cancel_step()
         await self._rest()
+        self._end_spans()
 
     async def restore(self, checkpoint: CheckpointInfo) -> None:
         loaded = await self._load(checkpoint)

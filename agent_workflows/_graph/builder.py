@@ -1,7 +1,8 @@
 """Assembles executors and edges into a workflow."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, Self
 
 from agent_workflows._errors import WorkflowValidationError
 from agent_workflows._graph.bindings import Bindable, ExecutorBinding, ExecutorLike, ExecutorPlaceholder
@@ -25,6 +26,11 @@ from agent_workflows._graph.requests import RequestPort
 from agent_workflows._graph.saved_types import SavedType
 from agent_workflows._graph.validation import check_graph, warn_of_dead_edges
 from agent_workflows._graph.workflow import Workflow
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+    from agent_workflows._tracing.telemetry import Telemetry
 
 
 def flatten(*items: Any) -> list[Any]:
@@ -73,6 +79,7 @@ class WorkflowBuilder:
         self._name: str | None = None
         self._description: str | None = None
         self._max_supersteps: int | None = None
+        self._telemetry: Telemetry | None = None
         self._start_id = self._track(start)
 
     def bind_executor(self, registration: ExecutorLike) -> Self:
@@ -252,6 +259,35 @@ class WorkflowBuilder:
         self._types += [SavedType(each, encode, decode, names) for each in classes]
         return self
 
+    def with_open_telemetry(
+        self,
+        tracer: "Tracer | None" = None,
+        enable_sensitive_data: bool = False,
+        *,
+        disable_workflow_build: bool = False,
+        disable_workflow_run: bool = False,
+        disable_executor_process: bool = False,
+        disable_edge_group_process: bool = False,
+        disable_message_send: bool = False,
+    ) -> Self:
+        """Record OpenTelemetry spans, with `tracer` or else the global provider. Each `disable_` drops one kind.
+
+        Messages, results and the text of errors are recorded only with `enable_sensitive_data`.
+        Raises `ConfigurationError` if `tracer` is not a tracer, or the `otel` extra is missing.
+        """
+        from agent_workflows._tracing.spans import Spans
+        from agent_workflows._tracing.telemetry import Telemetry
+
+        self._telemetry = Telemetry(
+            Spans(tracer, enable_sensitive_data),
+            disable_workflow_build=disable_workflow_build,
+            disable_workflow_run=disable_workflow_run,
+            disable_executor_process=disable_executor_process,
+            disable_edge_group_process=disable_edge_group_process,
+            disable_message_send=disable_message_send,
+        )
+        return self
+
     def build(self, validate_orphans: bool = True) -> Workflow:
         """Check the graph and make the workflow. Warns, with `WorkflowWarning`, of an edge that can never deliver."""
         workflow = Workflow(
@@ -264,8 +300,10 @@ class WorkflowBuilder:
             self._description,
             self._max_supersteps,
         )
-        check_graph(workflow, validate_orphans)
-        warn_of_dead_edges(workflow)
+        workflow._telemetry = self._telemetry
+        with nullcontext() if self._telemetry is None else self._telemetry.building(workflow):
+            check_graph(workflow, validate_orphans)
+            warn_of_dead_edges(workflow)
         return workflow
 
     def _claim(self, source_id: str, target_ids: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """A finished graph."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 
@@ -13,6 +13,11 @@ from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolDescriptor
 from agent_workflows._graph.requests import RequestPortInfo
 from agent_workflows._graph.saved_types import SavedType
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+    from agent_workflows._tracing.telemetry import Telemetry
 
 T = TypeVar("T")
 
@@ -39,6 +44,7 @@ class Workflow:
         self._outputs = outputs
         self._types = types
         self._max_supersteps = max_supersteps
+        self._telemetry: Telemetry | None = None
         self._derived: dict[object, Any] = {}
 
     def reflect_executors(self) -> dict[str, ExecutorBinding]:
@@ -65,6 +71,33 @@ class Workflow:
     def bind_as_executor(self, id: str, options: ExecutorOptions | None = None) -> ExecutorBinding:
         """Use this workflow as one node of another. It advances one superstep with each of its parent's."""
         return SubworkflowBinding(self, id, options)
+
+    def with_open_telemetry(
+        self,
+        tracer: "Tracer | None" = None,
+        enable_sensitive_data: bool = False,
+        *,
+        disable_workflow_run: bool = False,
+        disable_executor_process: bool = False,
+        disable_edge_group_process: bool = False,
+        disable_message_send: bool = False,
+    ) -> Self:
+        """Trace the runs that start from now on, and return this same workflow.
+
+        The arguments and errors are those of `WorkflowBuilder.with_open_telemetry`.
+        """
+        from agent_workflows._tracing.spans import Spans
+        from agent_workflows._tracing.telemetry import Telemetry
+
+        self._telemetry = Telemetry(
+            Spans(tracer, enable_sensitive_data),
+            disable_workflow_build=True,
+            disable_workflow_run=disable_workflow_run,
+            disable_executor_process=disable_executor_process,
+            disable_edge_group_process=disable_edge_group_process,
+            disable_message_send=disable_message_send,
+        )
+        return self
 
     def to_mermaid_string(self) -> str:
         """Draw the graph as a Mermaid flowchart."""

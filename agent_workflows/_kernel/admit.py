@@ -11,28 +11,35 @@ from agent_workflows._errors import (
 )
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, check_answer
-from agent_workflows._kernel.snapshot import ANSWERS, REQUESTS, Snapshot
+from agent_workflows._kernel.snapshot import ANSWERS, REQUESTS, TRACE, Snapshot
 from agent_workflows._kernel.topology import Topology
 from agent_workflows._kernel.values import same_value
 
 
 class Input(NamedTuple):
-    """A message for the start executor, or with `request_id` an answer, given at the pause checkpoint `at`."""
+    """A message for the start executor, or with `request_id` an answer, given at the pause checkpoint `at`.
+
+    With tracing on, `trace` names the sender's span, and `session_trace` the session's, if the sender started it.
+    """
 
     data: Any
     request_id: str | None = None
     at: str | None = None
+    trace: Mapping[str, str] | None = None
+    session_trace: Mapping[str, str] | None = None
 
 
 def admit(topology: Topology, snapshot: Snapshot, inputs: Iterable[Input]) -> None:
-    for data, request_id, at in inputs:
+    for data, request_id, at, trace, session_trace in inputs:
+        if session_trace is not None and TRACE not in snapshot.tables:
+            snapshot.put(TRACE, "session", session_trace)
         if request_id is None:
-            snapshot.inbox.append([topology.start.key, None, data, None])
+            snapshot.inbox.append([topology.start.key, None, data, trace])
         elif request_id in snapshot.table(REQUESTS):
             _, key, _, port = snapshot.table(REQUESTS)[request_id]
             snapshot.delete(REQUESTS, request_id)
             snapshot.put(ANSWERS, request_id, [*snapshot.table(ANSWERS).get(request_id, ()), [data, at]])
-            snapshot.inbox.append([key, None, ExternalResponse(port, request_id, data), None])
+            snapshot.inbox.append([key, None, ExternalResponse(port, request_id, data), trace])
 
 
 def answers_to(snapshot: Snapshot, queued: Iterable[Input], request_id: str) -> list[Input]:

@@ -27,6 +27,8 @@ from agent_workflows._kernel.snapshot import (
 from agent_workflows._kernel.topology import Barrier, Topology
 
 MAX_UNDELIVERED_KINDS = 100
+# With the last sender, as many links as OpenTelemetry keeps on a span by default.
+MAX_LINKED_SENDERS = 127
 
 _NOBODY: frozenset[str] = frozenset()
 
@@ -129,6 +131,9 @@ def _arrive(snapshot: Snapshot, barrier: Barrier, envelope: Envelope) -> None:
     rows = sorted(held.items(), key=lambda item: item[1][0])
     released = [[barrier.target.key, key, *each] for key, (_, waiting) in rows for each in waiting]
     if barrier.collect:
+        if trace is not None:
+            others = [each[3]["traceparent"] for each in released if each[3] and each[3] != trace]
+            trace = {**trace, "others": " ".join(others[:MAX_LINKED_SENDERS])} if others else trace
         released = [[barrier.target.key, source, [each[2] for each in released], trace]]
     snapshot.inbox += released
     for key, _ in rows:

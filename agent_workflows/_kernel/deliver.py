@@ -1,5 +1,7 @@
 """One executor handles its messages. This is the only place where handlers run."""
 
+from collections.abc import Awaitable, Callable
+
 from agent_workflows._graph.events import ExecutorCompletedEvent, ExecutorFailedEvent, ExecutorInvokedEvent
 from agent_workflows._graph.message_types import value_type_name
 from agent_workflows._graph.protocol import Route
@@ -12,9 +14,14 @@ from agent_workflows._kernel.routing import note_undelivered, route
 from agent_workflows._kernel.snapshot import CREATED, RAN, Envelope
 from agent_workflows._kernel.topology import Node
 
+_Handle = Callable[[DeliveryContext, list[Envelope]], Awaitable[object]]
 
-async def deliver(step: Step, node: Node, envelopes: list[Envelope]) -> Outcome:
+
+async def deliver(step: Step, node: Node, envelopes: list[Envelope], handle: _Handle | None = None) -> Outcome:
     """Never raises for the executor's sake: its failure is in the outcome."""
+    if step.runtime.tracing is not None and handle is None:
+        with step.runtime.tracing.delivering(step.snapshot):
+            return await deliver(step, node, envelopes, _handle_each_in_a_span)
     outcome, runtime, context = Outcome(node), step.runtime, None
     try:
         instance = runtime.instances.get(node) or await runtime.instance(node)
@@ -24,9 +31,9 @@ async def deliver(step: Step, node: Node, envelopes: list[Envelope]) -> Outcome:
                 outcome.created[node.key] = instance.saves
             await fields.catch_up(context, about_to_run=True)
         if instance.has_delivery_hooks:
-            await _handle_between_hooks(context, envelopes)
+            await _handle_between_hooks(context, envelopes, handle or _handle_each)
         else:
-            await _handle_each(context, envelopes)
+            await (handle or _handle_each)(context, envelopes)
         if instance.saves and runtime.checkpointing:
             await fields.save(context)
         if context.copies:
@@ -59,11 +66,11 @@ async def refresh(step: Step, node: Node) -> Outcome:
     return outcome
 
 
-async def _handle_between_hooks(context: DeliveryContext, envelopes: list[Envelope]) -> None:
+async def _handle_between_hooks(context: DeliveryContext, envelopes: list[Envelope], handle: _Handle) -> None:
     executor = context.instance.executor
     try:
         await executor.on_message_delivery_starting(context)
-        await _handle_each(context, envelopes)
+        await handle(context, envelopes)
     except BaseException as error:
         if is_failure(error):
             await executor.on_message_delivery_finished(context)
@@ -71,9 +78,18 @@ async def _handle_between_hooks(context: DeliveryContext, envelopes: list[Envelo
     await executor.on_message_delivery_finished(context)
 
 
-async def _handle_each(context: DeliveryContext, envelopes: list[Envelope]) -> None:
-    instance, outcome, id = context.instance, context.outcome, context.node.id
-    for context.place, (_, _, message, context.incoming_trace) in enumerate(envelopes):
+async def _handle_each_in_a_span(context: DeliveryContext, envelopes: list[Envelope]) -> None:
+    tracing = context.step.runtime.tracing
+    assert tracing is not None
+    for place, envelope in enumerate(envelopes):
+        with tracing.handling(context, envelope) as span:
+            tracing.note_result(span, await _handle_each(context, [envelope], place))
+
+
+async def _handle_each(context: DeliveryContext, envelopes: list[Envelope], first: int = 0) -> object:
+    """Returns the last handler's result. `first` is the place of the first envelope in its delivery."""
+    instance, outcome, id, result = context.instance, context.outcome, context.node.id, None
+    for context.place, (_, _, message, context.incoming_trace) in enumerate(envelopes, first):
         found = instance.protocol.route_for(message)
         if found is None:  # it came through a sub-workflow's door or a collecting barrier, which take anything
             if type(message) is not ExternalRequest:  # a request that nobody takes goes to the caller
@@ -97,7 +113,8 @@ async def _handle_each(context: DeliveryContext, envelopes: list[Envelope]) -> N
             await _pass_on(context, found, result)
         if outcome.held and not context.step.provisional:
             _release(context.step, outcome)
-    context.place, context.message = len(envelopes), None
+    context.place, context.message = first + len(envelopes), None
+    return result
 
 
 async def _pass_on(context: DeliveryContext, found: Route, result: object) -> None:

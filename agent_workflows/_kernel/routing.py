@@ -1,6 +1,6 @@
 """Follows a message along edges, and an output or request up through sub-workflows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,7 +10,7 @@ from agent_workflows._graph.message_types import value_type_name
 from agent_workflows._graph.requests import ExternalRequest
 from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.snapshot import CREATED, Envelope
-from agent_workflows._kernel.topology import Node
+from agent_workflows._kernel.topology import Link, Node
 
 
 async def route(
@@ -20,15 +20,19 @@ async def route(
     message: object,
     target_id: str | None,
     trace: Mapping[str, str] | None,
+    only: Sequence[Link] = (),
 ) -> list[Node] | None:
     """Add the message to the outcome for each node that gets it.
 
     Returns None if one did, or if conditions turned it away; else the nodes that had no handler for it.
+    Tracing calls back with `only` one of the source's edges at a time.
     """
+    if step.runtime.tracing is not None and not only:
+        return await step.runtime.tracing.route(step, outcome, source, message, target_id, trace)
     instances, created = step.runtime.instances, step.snapshot.table(CREATED)
     refused: list[Node] = []
     taken = connected = False
-    for link in source.links:
+    for link in only or source.links:
         sinks = link.sinks
         if target_id is not None and all(sink.id != target_id for sink in sinks):
             continue

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -10,6 +11,9 @@ from agent_workflows._graph.executor import AnyExecutor, overrides
 from agent_workflows._graph.message_types import TypeSet, value_type_name
 from agent_workflows._graph.port_executor import PortExecutor
 from agent_workflows._kernel.topology import Node, Topology
+
+if TYPE_CHECKING:
+    from agent_workflows._tracing.session import SessionTracing
 
 
 class Instance:
@@ -50,6 +54,11 @@ class Runtime:
         self._on_create = on_create
         self._rewound = False
         self._creating: dict[Node, anyio.Event] = {}
+        self.tracing: SessionTracing | None = None
+        if (telemetry := topology.workflow._telemetry) is not None:
+            from agent_workflows._tracing import session
+
+            self.tracing = session.SessionTracing(telemetry, self)
 
     async def instance(self, node: Node) -> Instance:
         """The node's executor, made now if need be. Siblings that ask at once get the same one."""

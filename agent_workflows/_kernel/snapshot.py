@@ -27,6 +27,8 @@ RAN: Table = ("ran",)
 STEPS: Table = ("steps",)
 # description -> how often
 UNDELIVERED: Table = ("undelivered",)
+# "session" -> the W3C headers of the span that the session's spans descend from, if it is traced
+TRACE: Table = ("trace",)
 # The others are ("own", executor key), ("shared", sub-workflow key or "", scope name) and ("fields", executor key),
 # by name, and ("barrier", barrier key): source key -> [place, messages].
 

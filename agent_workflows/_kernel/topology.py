@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from agent_workflows._graph.bindings import ExecutorBinding, SubworkflowBinding
-from agent_workflows._graph.edges import FanInEdgeInfo
+from agent_workflows._graph.edges import EdgeKind, FanInEdgeInfo
 from agent_workflows._graph.events import OutputTag
 from agent_workflows._graph.workflow import Workflow
 
@@ -51,8 +51,9 @@ class Link:
     """An edge, as seen from one source."""
 
     def __init__(
-        self, sinks: list[Node], choose: Callable[[Any], Sequence[int]] | None, barrier: Barrier | None
+        self, kind: EdgeKind, sinks: list[Node], choose: Callable[[Any], Sequence[int]] | None, barrier: Barrier | None
     ) -> None:
+        self.kind = kind
         self.sinks = sinks
         self.choose = choose
         self.barrier = barrier
@@ -91,7 +92,7 @@ class Topology:
             sources, sinks = [local[id] for id in edge.source_ids], [local[id] for id in edge.sink_ids]
             barrier = Barrier(sources, sinks[0], edge.info.collect) if isinstance(edge.info, FanInEdgeInfo) else None
             for source in sources:
-                source.links.append(Link(sinks, edge.choose, barrier))
+                source.links.append(Link(edge.info.kind, sinks, edge.choose, barrier))
             barriers += [barrier] if barrier else []
         # Several barriers before one target are numbered by their sources, not by the order that they were added in.
         for barrier in sorted(barriers, key=lambda each: sorted(source.key for source in each.sources)):

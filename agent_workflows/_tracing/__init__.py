@@ -1,0 +1,1 @@
+"""OpenTelemetry spans. Nothing imports these modules until `with_open_telemetry` is called."""
