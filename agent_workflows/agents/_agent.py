@@ -10,6 +10,8 @@ from agent_workflows.agents._session import AgentSession, session_from_json, ses
 from agent_workflows.agents._streams import AgentResponseStream
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
     from agent_workflows.agents._binding import AIAgentBinding, UnplacedAgent
     from agent_workflows.agents._host import AIAgentHostOptions
 
@@ -50,6 +52,17 @@ class AIAgent(ABC):
         from agent_workflows.agents._binding import AIAgentBinding, executor_id
 
         return AIAgentBinding(self, id=executor_id(self, place))
+
+    def with_open_telemetry(self, tracer: "Tracer | None" = None, enable_sensitive_data: bool = False) -> "AIAgent":
+        """A new agent that runs this one inside `invoke_agent` and `execute_tool` spans.
+
+        Messages, instructions, and tools' arguments and results are recorded only with `enable_sensitive_data`.
+        Raises `ConfigurationError` if `tracer` is not a tracer, or the `otel` extra is missing.
+        """
+        from agent_workflows._tracing.spans import Spans
+        from agent_workflows.agents._traced_agent import TracedAgent
+
+        return TracedAgent(self, Spans(tracer, enable_sensitive_data))
 
     async def create_session(self) -> AgentSession:
         """Start a conversation."""

@@ -35,6 +35,7 @@ from agent_workflows.agents._options import ChatClientAgentOptions, ChatOptions,
 from agent_workflows.agents._session import AgentSession
 from agent_workflows.agents._streams import Stream
 from agent_workflows.agents._tool_context import calling
+from agent_workflows.agents._tool_span import invoke_tool
 from agent_workflows.agents._tools import AIFunction, ApprovalRequiredAIFunction
 from agent_workflows.agents._transcript import claim_call_id, to_prompt
 
@@ -215,7 +216,7 @@ class ToolLoop:
     async def _invoke(self, tool: AIFunction, call: FunctionCallContent) -> FunctionResultContent:
         try:
             with calling(call, self._agent.name):
-                value = await tool.invoke(call.arguments)
+                value = await invoke_tool(tool, call)
         except ToolArgumentsError as error:
             return self._failed(call, error, str(error))
         except Exception as error:

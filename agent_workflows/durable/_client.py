@@ -1,6 +1,7 @@
 """A caller's side of one session: checks what is sent, stores it, and has the session woken."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from agent_workflows._checkpoints.history import History
@@ -56,10 +57,11 @@ class Client:
     async def start(
         self, messages: Sequence[object], events: Sequence[WorkflowEvent] = (), if_last: int | None = None
     ) -> Receipt:
-        inputs, batch = [self.codec.dump_input(Input(message)) for message in messages], self.codec.batch(events)
-        return await self._do(
-            lambda c: commands.start(c, self.address, self._name, self._graph, inputs, batch, if_last)
-        )
+        with nullcontext() if self.runtime.tracing is None else self.runtime.tracing.opening():
+            inputs, batch = [self._dump(Input(message)) for message in messages], self.codec.batch(events)
+            return await self._do(
+                lambda c: commands.start(c, self.address, self._name, self._graph, inputs, batch, if_last)
+            )
 
     async def send(
         self,
@@ -70,7 +72,7 @@ class Client:
         if_last: int | None = None,
     ) -> Receipt:
         """Answers are judged outside any transaction, and recorded only if their requests are still unanswered."""
-        inputs, batch = [self.codec.dump_input(Input(message)) for message in messages], self.codec.batch(events)
+        inputs, batch = [self._dump(Input(message)) for message in messages], self.codec.batch(events)
         ids = {each.request_id for each in responses if isinstance(each, ExternalResponse)}
         while True:
             session, rows = await self.deployment.database.read(lambda connection: self._requests(connection, ids))
@@ -127,6 +129,10 @@ class Client:
     async def _do(self, command: Callable[[Connection], Receipt]) -> Receipt:
         return await self.deployment.command(command)
 
+    def _dump(self, input: Input) -> bytes:
+        tracing = self.runtime.tracing
+        return self.codec.dump_input(input if tracing is None else tracing.stamp(input))
+
     def _history(self) -> History:
         return History(self._workflow, self.address.owner, self.address.session_id, to_msgpack)
 
@@ -152,7 +158,7 @@ class Client:
             return [self.codec.load_input(answer) for _, _, answer, _ in rows[request_id] if answer is not None]
 
         return [
-            Answer(tables.digest(id), open_rows[id][0], self.codec.dump_input(answer))
+            Answer(tables.digest(id), open_rows[id][0], self._dump(answer))
             for answer in check_responses(responses, pending, earlier, pause_of(session), at)
             if (id := answer.request_id)
         ]

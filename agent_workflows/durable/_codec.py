@@ -78,7 +78,8 @@ class Codec:
 
     def dump_input(self, input: Input) -> bytes:
         what = "the input" if input.request_id is None else f"the answer to request {input.request_id!r}"
-        return _seal([self.tree(input.data, what, depth=0), self.tree(input.request_id, what), input.at])
+        traces = [self.tree(each, what) for each in input[3:]] if any(input[3:]) else []
+        return _seal([self.tree(input.data, what, depth=0), self.tree(input.request_id, what), input.at, *traces])
 
     def load_input(self, data: bytes) -> Input:
         return Input(*self.load(data, "An input"))

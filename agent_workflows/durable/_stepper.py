@@ -5,6 +5,7 @@ that a takeover or a retry runs only those that had not.
 """
 
 import math
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import anyio
@@ -44,6 +45,7 @@ class Stepper:
     def __init__(self, journal: Journal, warm: Warm, claim: Claim) -> None:
         self._journal = journal
         self._warm = warm
+        self._tracing = warm.runtime.tracing
         self._inputs = claim.inputs
         self._rows = claim.deliveries
         self._taken = claim.session.taken
@@ -51,12 +53,18 @@ class Stepper:
 
     async def advance(self, placement: Placement) -> list[bytes]:
         """Run supersteps until the session rests or time is up. Returns the deliveries left to be spread, if any."""
+        with nullcontext() if self._tracing is None else self._tracing.working():
+            return await self._advance(placement)
+
+    async def _advance(self, placement: Placement) -> list[bytes]:
         journal = self._journal
         while True:
             planned = self._open()
             if planned is None:
                 written = await journal.write(change=self._settle)
             else:
+                if self._tracing is not None:
+                    self._tracing.begin(self._warm.snapshot)
                 waiting = [node for node in planned.deliveries if not self._row(node).finished]
                 if placement.spread and waiting and len(planned.deliveries) > 1:
                     await journal.write()
@@ -136,6 +144,8 @@ class Stepper:
         if lone is not None:
             lone.error = lone.error or failure.exception
             deliveries.store(journal, warm, lone, self._row(lone.node))
+        if self._tracing is not None:
+            self._tracing.fail(failure.exception)
         return await fail(journal, failure)
 
     def _load(self, node: Node) -> Outcome:
