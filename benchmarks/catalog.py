@@ -1,0 +1,164 @@
+"""Which engines, workloads and configurations there are, and the jobs that each workload needs."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+POSTGRES_VARIABLE = "AGENT_WORKFLOWS_TEST_POSTGRES"
+TEMPORAL_VARIABLE = "AGENT_WORKFLOWS_TEST_TEMPORAL"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A workload that the peers run too. `speedup` is how many times faster than the fastest of them we must be."""
+
+    title: str
+    size: int
+    speedup: float | None
+    only_against: str | None = None
+
+
+COMPARISONS = {
+    "loop": Comparison("Loop of {:,} supersteps", 2000, 10),
+    "loop_memory": Comparison("{:,} supersteps, checkpoints in memory", 2000, 10),
+    "loop_disk": Comparison("{:,} supersteps, each synced to SQLite", 500, 2, only_against="langgraph"),
+    "fan": Comparison("{:,}-wide fan-out and join", 500, 3),
+    "chat": Comparison("{:,} steps appending 1 KB each, on disk", 300, 1.5),
+    "many": Comparison("{:,} concurrent runs of 5 steps", 500, 6),
+    "resume": Comparison("Resume the latest of {:,} checkpoints", 1000, 1),
+    "import": Comparison("Import", 1, None),
+}
+# The module and default size of each workload that only this library runs.
+PROBES = {
+    "step": ("graph_size", 5000),
+    "build": ("graph_size", 500),
+    "million": ("long_runs", 1_000_000),
+    "stall": ("long_runs", 50_000),
+    "neighbour": ("long_runs", 20_000),
+    "cancel": ("long_runs", 20),
+    "durable": ("durable", 500),
+    "answer": ("durable", 10),
+}
+SIZES = {name: each.size for name, each in COMPARISONS.items()} | {name: size for name, (_, size) in PROBES.items()}
+WORKLOADS = [*COMPARISONS, "growth", *PROBES]
+SMALLEST_SIZE = 4
+
+
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    distribution: str
+    imports: str
+    workloads: tuple[str, ...] = tuple(COMPARISONS)
+
+
+_UNSAVED = ("loop", "fan", "many", "import")
+ENGINES = {
+    "ours": Engine(
+        "agent_workflows",
+        "agent-workflows-anyio",
+        "from agent_workflows import Executor, InProcessExecution, WorkflowBuilder",
+        tuple(SIZES),
+    ),
+    "floor": Engine("Hand-written floor", "anyio", "import attrs, msgpack; from anyio import create_task_group"),
+    "agent_framework": Engine(
+        "Agent Framework", "agent-framework-core", "from agent_framework import Executor, WorkflowBuilder"
+    ),
+    "langgraph": Engine("LangGraph", "langgraph", "from langgraph.graph import StateGraph"),
+    "llamaindex": Engine("LlamaIndex", "llama-index-workflows", "from workflows import Workflow", _UNSAVED),
+    "pydantic_graph": Engine("pydantic-graph", "pydantic-graph", "import pydantic_graph", _UNSAVED),
+}
+PEERS = [name for name in ENGINES if name not in ("ours", "floor")]
+
+# The engines that take each option, and what it means.
+OPTIONS = {
+    "trio": (("ours", "floor"), "run on trio"),
+    "frozen": (("ours",), "chat: a frozen message class"),
+    "idle": (("ours",), "step: among SIZE idle executors"),
+    "keys": (("ours",), "step: beside SIZE untouched state keys"),
+    "checkpoints": (("ours",), "step: with checkpoints in memory"),
+    "temporal": (("ours",), "durable, answer: on Temporal in place of SQLite"),
+    "remote": (("ours",), "answer: the worker is another process"),
+    "thread": (("floor",), "commit on a worker thread"),
+    "blocking": (("langgraph",), "stream() and SqliteSaver in place of their async twins"),
+    "delta": (("langgraph",), "chat: keep the history in a DeltaChannel"),
+    "sparse": (("langgraph",), "chat: with delta, a snapshot every 10,000 updates in place of 100"),
+    "send": (("langgraph",), "fan: one node and SIZE Sends in place of SIZE nodes"),
+}
+_CONFIGURATIONS = {
+    ("floor", "loop_disk"): ["", "thread"],
+    ("floor", "chat"): ["", "thread"],
+    ("langgraph", "loop"): ["", "blocking"],
+    ("langgraph", "loop_memory"): ["", "blocking"],
+    ("langgraph", "loop_disk"): ["", "blocking"],
+    ("langgraph", "fan"): ["", "send", "blocking", "blocking send"],
+    ("langgraph", "chat"): ["blocking", "delta", "blocking delta", "delta sparse", "blocking delta sparse"],
+    ("langgraph", "resume"): ["", "blocking"],
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One configuration, which runs in a fresh process each time."""
+
+    engine: str
+    workload: str
+    size: int
+    options: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> list[str]:
+        """For `python -m benchmarks.worker`."""
+        return [self.engine, self.workload, *self.options, f"--size={self.size}"]
+
+    @property
+    def title(self) -> str:
+        return ENGINES[self.engine].title + (f" ({', '.join(self.options)})" if self.options else "")
+
+
+def has_temporal() -> bool:
+    return bool(os.environ.get(TEMPORAL_VARIABLE) and os.environ.get(POSTGRES_VARIABLE))
+
+
+def size_of(workload: str, scale: float) -> int:
+    return 1 if workload == "import" else max(SMALLEST_SIZE, round(SIZES[workload] * scale))
+
+
+def jobs_for(workload: str, peers: list[str], scale: float) -> list[Job]:
+    """A workload's jobs, with those that it is compared to."""
+
+    def ours(name: str, *choices: list[str], times: int = 1) -> list[Job]:
+        size = size_of(name, scale) * times
+        return [Job("ours", name, size, tuple(filter(None, each))) for each in itertools.product(*choices)]
+
+    def others(name: str, engines: list[str]) -> list[Job]:
+        return [
+            Job(engine, name, size_of(name, scale), tuple(options.split()))
+            for engine in engines
+            if name in ENGINES[engine].workloads
+            for options in _CONFIGURATIONS.get((engine, name), [""])
+        ]
+
+    loops, saving, servers = ["", "trio"], ["", "checkpoints"], ["", "temporal"] if has_temporal() else [""]
+    match workload:
+        case "import":
+            return ours(workload) + others(workload, ["floor", *peers])
+        case _ if workload in COMPARISONS:
+            return ours(workload, loops) + others(workload, ["floor", *peers])
+        case "growth":
+            grown = [(name, [""] if name != "chat" else ["", "frozen"]) for name in COMPARISONS if name != "import"]
+            return [job for name, kinds in grown for times in (1, 10) for job in ours(name, kinds, times=times)]
+        case "step":
+            return ours(workload, ["", "idle"], saving) + ours(workload, ["keys"], saving, times=2)
+        case "build":
+            return ours(workload) + ours(workload, times=10)
+        case "neighbour" | "cancel":
+            return ours(workload, loops)
+        case "durable":
+            return ours(workload, servers) + others("loop_disk", [peer for peer in peers if peer == "langgraph"])
+        case "answer":
+            return ours(workload, servers, ["", "remote"])
+        case _:
+            return ours(workload)

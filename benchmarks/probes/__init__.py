@@ -1,0 +1,1 @@
+"""Measurements of this library alone. Each workload is an `async def` that takes a `Case`."""

@@ -1,0 +1,187 @@
+"""Turns results into Markdown tables of medians and ratios, and judges each target."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchmarks.catalog import COMPARISONS, ENGINES, PEERS, Job
+from benchmarks.results import Results
+
+IMPORT_OVER_FLOOR = 1.7
+TRIO_ALLOWANCE = 1.25
+GROWTH_AT_TEN_TIMES = 13
+SAME_COST = 1.25
+FLAT_BYTES = 2e6
+PROMPT_SECONDS = 0.005
+
+Rows = Iterator[list[str]]
+
+
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.1f} {unit}"
+
+
+def _megabytes(count: float) -> str:
+    return f"{count / 1e6:.2f} MB"
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def _targets(results: Results) -> Rows:
+    yield ["Workload", "asyncio", "trio", "Fastest peer", "Floor", "Faster by", "Over floor", "Target", "On trio"]
+    for name, comparison in COMPARISONS.items():
+        if name not in results.workloads or (ours := results.ours(name)) is None:
+            continue
+        trio, rival, floor = results.ours(name, "trio"), results.rival(name), results.fastest(name, "floor")
+        time, target, on_trio = results.median(ours), "not judged", "-"
+        if comparison.speedup is None and floor:
+            target = f"{IMPORT_OVER_FLOOR}x floor: {_verdict(time <= IMPORT_OVER_FLOOR * results.median(floor))}"
+        elif comparison.speedup and rival:
+            allowed = results.median(rival) / comparison.speedup
+            target = f"{comparison.speedup}x: {_verdict(time <= allowed)}"
+            on_trio = _verdict(results.median(trio) <= allowed * TRIO_ALLOWANCE) if trio else "-"
+        yield [
+            comparison.title.format(ours.size),
+            duration(time),
+            duration(results.median(trio)) if trio else "-",
+            f"{rival.title}, {duration(results.median(rival))}" if rival else "-",
+            duration(results.median(floor)) if floor else "-",
+            f"{results.median(rival) / time:.2f}x" if rival else "-",
+            f"{time / results.median(floor):.2f}x" if floor else "-",
+            target,
+            on_trio,
+        ]
+
+
+def _stored(results: Results) -> Rows:
+    yield ["Workload", "Stored", "Smallest peer", "Fewer bytes"]
+    if (ours := results.ours("chat")) and (peers := results.jobs("chat", *PEERS)):
+        rival = min(peers, key=lambda job: results.median(job, "stored_bytes"))
+        mine, theirs = results.median(ours, "stored_bytes"), results.median(rival, "stored_bytes")
+        title = COMPARISONS["chat"].title.format(ours.size)
+        yield [title, _megabytes(mine), f"{rival.title}, {_megabytes(theirs)}", _verdict(mine < theirs)]
+
+
+def _growth(results: Results) -> Rows:
+    yield ["Workload", "Sizes", "Smaller", "Larger", "Growth", f"At most {GROWTH_AT_TEN_TIMES}x"]
+    for small, samples in results.samples.items():
+        if (large := replace(small, size=small.size * 10)) not in results.samples:
+            continue
+        for figure, what, show in ("wall_s", "time", duration), ("stored_bytes", "bytes", _megabytes):
+            if figure in samples[0]:
+                before, after = results.median(small, figure), results.median(large, figure)
+                title, sizes = ", ".join([small.workload, *small.options, what]), f"{small.size:,}, {large.size:,}"
+                growth = after / before
+                yield [
+                    title,
+                    sizes,
+                    show(before),
+                    show(after),
+                    f"{growth:.1f}x",
+                    _verdict(growth <= GROWTH_AT_TEN_TIMES),
+                ]
+
+
+def _steps(results: Results) -> Rows:
+    yield ["One more step", "Checkpoints", "Small graph", "Large", "Ratio", f"At most {SAME_COST}x"]
+    for job in results.jobs("step", "ours"):
+        for option, title in ("idle", "among {:,} idle executors"), ("keys", "beside {:,} untouched keys"):
+            if option in job.options and (small := results.ours("step", *job.options[1:])):
+                base, cost = results.median(small, "step_s"), results.median(job, "step_s")
+                costs = [duration(base), duration(cost), f"{cost / base:.2f}x", _verdict(cost <= base * SAME_COST)]
+                yield [title.format(job.size), "in memory" if small.options else "none", *costs]
+
+
+def _memory(results: Results) -> Rows:
+    yield ["Run", "Resident set", "Target"]
+    if job := results.ours("million"):
+        first, last, growth = (results.median(job, f"{name}_bytes") for name in ("first", "last", "growth"))
+        yield [
+            f"{job.size:,} supersteps, read, at {duration(results.median(job) / job.size)} each",
+            f"{_megabytes(first)} at first, {_megabytes(last)} at last, at most {_megabytes(growth)} more",
+            f"grows under {_megabytes(FLAT_BYTES)}: {_verdict(growth < FLAT_BYTES)}",
+        ]
+    if job := results.ours("stall"):
+        yield [
+            f"Stalled reader, {results.median(job, 'unread_events'):,.0f} events unread",
+            f"{_megabytes(results.median(job, 'growth_bytes'))} more",
+            f"the run waits: {_verdict(results.median(job, 'steps_left') > 0)}",
+        ]
+
+
+def _delays(results: Results, job: Job) -> list[str]:
+    return [duration(results.median(job, figure)) for figure in ("typical_s", "longest_s")]
+
+
+def _fairness(results: Results) -> Rows:
+    yield ["Delay", "Loop", "Median", "Longest", f"Within {duration(PROMPT_SECONDS)}"]
+    for workload, title in ("neighbour", "A neighbouring task's timer"), ("cancel", "Cancelling"):
+        for job in results.jobs(workload, "ours"):
+            met = results.median(job, "longest_s") <= PROMPT_SECONDS
+            yield [title, "trio" if job.options else "asyncio", *_delays(results, job), _verdict(met)]
+
+
+def _server(job: Job) -> str:
+    return "Temporal" if "temporal" in job.options else "SQLite"
+
+
+def _durable(results: Results) -> Rows:
+    yield ["Environment", "Supersteps a second", "LangGraph, synced", "At least LangGraph's"]
+    for job in results.jobs("durable", "ours"):
+        rate, comparison = job.size / results.median(job), ["-", "-"]
+        if not job.options and (rival := results.rival("loop_disk")):
+            theirs = rival.size / results.median(rival)
+            comparison = [f"{theirs:,.0f}", _verdict(rate >= theirs)]
+        yield [_server(job), f"{rate:,.0f}", *comparison]
+
+
+def _answers(results: Results) -> Rows:
+    yield ["Environment", "Worker", "Median", "Longest"]
+    for job in results.jobs("answer", "ours"):
+        yield [_server(job), "another process" if "remote" in job.options else "same process", *_delays(results, job)]
+
+
+def _configurations(results: Results) -> Rows:
+    yield ["Workload", "Engine", "Median", "Range", "Runs", "Over ours", "Stored"]
+    for name in COMPARISONS:
+        if name not in results.workloads or (ours := results.ours(name)) is None:
+            continue
+        for job in sorted((job for job in results.jobs(name, *ENGINES) if job.size == ours.size), key=results.median):
+            times, stores = [each["wall_s"] for each in results.samples[job]], "stored_bytes" in results.samples[job][0]
+            yield [
+                name,
+                job.title,
+                duration(results.median(job)),
+                f"{duration(min(times))} to {duration(max(times))}",
+                str(len(times)),
+                f"{results.median(job) / results.median(ours):.2f}x",
+                _megabytes(results.median(job, "stored_bytes")) if stores else "-",
+            ]
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def markdown(results: Results) -> str:
+    sections = {
+        "Setting": iter([["What", "Was"], *map(list, results.setting.items())]),
+        "Every configuration": _configurations(results),
+        f"Against the fastest peer (trio may take {TRIO_ALLOWANCE} times what the target allows)": _targets(results),
+        "Stored bytes": _stored(results),
+        "Ten times the size": _growth(results),
+        "A step in a large graph": _steps(results),
+        "Memory": _memory(results),
+        "Beside a busy run": _fairness(results),
+        "Durable supersteps": _durable(results),
+        "From an answer to the next handler": _answers(results),
+    }
+    tables = {title: list(rows) for title, rows in sections.items()}
+    parts = [f"## {title}\n\n{_table(rows)}" for title, rows in tables.items() if len(rows) > 1]
+    if results.notes:
+        parts.append("## Notes\n\n" + "\n".join(f"- {note}" for note in results.notes))
+    return "\n\n".join(parts) + "\n"
