@@ -76,6 +76,9 @@ class AIAgent(ABC):
         """Load what `serialize_session` returned. Raises `AgentSessionError` if it is damaged or too new."""
         return session_from_json(serialized_state)
 
+    def _has_own_session_format(self) -> bool:
+        return type(self).serialize_session is not AIAgent.serialize_session
+
     async def run(
         self, messages: Messages = None, session: AgentSession | None = None, options: AgentRunOptions | None = None
     ) -> AgentResponse:

@@ -195,7 +195,7 @@ class AgentHost(SerialTurnExecutor):
             await context.yield_output(self._with_public_ids(turn, signed, context))
 
     def _has_own_format(self) -> bool:
-        return type(self._agent).serialize_session is not AIAgent.serialize_session
+        return self._agent._has_own_session_format()
 
     async def _open_session(self) -> AgentSession:
         if self._session is None:

@@ -30,6 +30,10 @@ class TracedAgent(AIAgent):
     async def deserialize_session(self, serialized_state: object) -> AgentSession:
         return await self._inner.deserialize_session(serialized_state)
 
+    def _has_own_session_format(self) -> bool:
+        # So that a checkpoint opens whether or not tracing was on when it was written.
+        return self._inner._has_own_session_format()
+
     async def run_core(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AgentResponse:
