@@ -1,0 +1,137 @@
+"""The commands that stay up until they are stopped: worker, serve and inspect."""
+
+import ipaddress
+import secrets
+import signal
+import socket
+from typing import Any
+
+import anyio
+import click
+
+from agent_workflows._cli import options, terminal
+from agent_workflows._cli.exits import Exit, UserError
+from agent_workflows._cli.loading import WORKFLOW_VARIABLE, Loaded, load
+from agent_workflows._cli.place import Place
+from agent_workflows._cli.signals import until_signal
+from agent_workflows._extras import needs_extra
+
+# Event streams never end by themselves, so a server that stops gives them only this many seconds.
+_GRACE = 2
+_PORT = click.IntRange(0, 65_535)
+
+
+@click.command()
+@click.argument("references", metavar="WORKFLOW...", nargs=-1)
+@options.loop
+@options.place(owner_help=None)
+def worker(references: tuple[str, ...], place: Place, loop: str) -> None:
+    """Work on every owner's sessions of the workflows.
+
+    On SIGTERM or Ctrl-C it hands its sessions back, so that another worker goes on with them at once.
+    """
+    if place.is_in_memory:
+        raise UserError("No other process can give work to a worker in memory. Use sqlite:///runs.db.")
+    workflows = [load(each) for each in options.or_from_variable(references) or [""]]
+    options.in_loop(_work)(loop=loop, place=place, workflows=workflows)
+
+
+async def _work(place: Place, workflows: list[Loaded]) -> None:
+    async with until_signal(), place.environment(workflows, worker=True, create=True) as environment:
+        terminal.say(f"Working on {', '.join(environment.workflow_names)}. Stop with Ctrl-C or SIGTERM.")
+        await anyio.sleep_forever()
+    terminal.say("Stopped. Unfinished sessions were handed back.")
+
+
+@click.command()
+@click.argument("reference", metavar="WORKFLOW", envvar=WORKFLOW_VARIABLE, required=False)
+@click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
+@click.option("--port", type=_PORT, default=8000, show_default=True, metavar="PORT", help="0 takes any free port.")
+@click.option("--allow-unauthenticated", is_flag=True, help="Permit a host that is not loopback.")
+@options.place(owner_help="The owner of every thread. All callers act as this one owner.")
+def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bool, place: Place) -> Exit:
+    """Host a workflow over AG-UI, and work on its sessions.
+
+    It authenticates nobody. To tell callers apart, mount agent_workflows.ag_ui.create_app in your own application.
+    """
+    if not _is_loopback(host) and not allow_unauthenticated:
+        raise UserError(
+            f"Anyone who can reach {host or 'this machine'} could run the workflow, read its threads and answer its "
+            "requests. If a proxy or firewall guards the port, add --allow-unauthenticated."
+        )
+    with needs_extra("cli"):
+        from agent_workflows.ag_ui import create_app
+
+    loaded = load(reference)
+    app = create_app(loaded.factory, environment=place.url, owner=place.owner)
+    with _listen(host, port) as listener:
+        _try_to_open(place=place, create=True)
+        terminal.say(f"Serving {loaded.name} over AG-UI. Stop with Ctrl-C.")
+        return _host(app, listener, "")
+
+
+@click.command()
+@click.argument("references", metavar="[WORKFLOW]...", nargs=-1)
+@click.option("--port", type=_PORT, default=0, metavar="PORT", help="[default: any free port]")
+@click.option("--worker", "works", is_flag=True, help="Also work on every owner's sessions of the workflows.")
+@options.all_owners
+@options.place()
+def inspect(references: tuple[str, ...], port: int, works: bool, all_owners: bool, place: Place) -> Exit:
+    """Serve the inspector's page, on loopback only.
+
+    Answering and restoring need the session's WORKFLOW. The address that is printed holds the page's token.
+    """
+    with needs_extra("cli"):
+        from agent_workflows._inspector import create_app
+
+    workflows = [load(each) for each in options.or_from_variable(references)]
+    if works and not workflows:
+        raise UserError("--worker needs the workflows to work on, as module:factory or file.py:factory.")
+    token = secrets.token_urlsafe(24)
+    app = create_app(place.environment(workflows, worker=works), token=token, all_owners=all_owners)
+    with _listen("127.0.0.1", port) as listener:
+        _try_to_open(place=place, create=False)
+        if workflows and not works:
+            terminal.say("What you answer, restore or retry here waits for a worker. Add --worker to be one.", "dim")
+        terminal.say("Open this address. Stop with Ctrl-C.")
+        return _host(app, listener, f"#token={token}")
+
+
+@options.in_loop
+async def _try_to_open(place: Place, create: bool) -> None:
+    """Uvicorn would report a database that cannot be used as a traceback."""
+    async with place.open(create=create):
+        pass
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, UnicodeError, TypeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise UserError(f"Cannot listen on {host}, port {port}: {reason}. Choose another, or --port 0.") from None
+
+
+def _host(app: Any, listener: socket.socket, fragment: str) -> Exit:
+    with needs_extra("cli"):
+        import uvicorn
+
+    config = uvicorn.Config(app, lifespan="on", log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE)
+    server = uvicorn.Server(config)
+    # Uvicorn raises the signal again after it has stopped, for the handler that was there before.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    host, port = listener.getsockname()[:2]
+    print(f"http://{f'[{host}]' if ':' in host else host}:{port}/{fragment}", flush=True)
+    try:
+        server.run([listener])
+    except SystemExit:  # Its code for a failed start is ours for a paused session.
+        return Exit.TROUBLE
+    return Exit.OK if server.started else Exit.TROUBLE

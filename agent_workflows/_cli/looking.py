@@ -1,0 +1,180 @@
+"""The commands that only read: sessions, show and diff. They need no workflow, and run no handler."""
+
+import click
+
+from agent_workflows import CheckpointError, CheckpointView, ExternalRequest, WorkflowError, WorkflowErrorEvent
+from agent_workflows._cli import options, reports, terminal
+from agent_workflows._cli.exits import UserError
+from agent_workflows._cli.loading import load
+from agent_workflows._cli.place import Place, find_checkpoint
+from agent_workflows.durable import SessionInfo, SessionStatus
+
+_SECTIONS = {"state": "State", "shared_state": "Shared state", "fields": "Saved fields", "answers": "Answers so far"}
+
+
+@click.command()
+@click.option(
+    "--status",
+    "statuses",
+    type=click.Choice([each.value for each in SessionStatus]),
+    metavar="STATUS",
+    multiple=True,
+    help=f"Only these, of: {', '.join(each.value for each in SessionStatus)}. May be repeated.",
+)
+@options.all_owners
+@options.place()
+@options.as_json
+@options.in_loop
+async def sessions(place: Place, statuses: tuple[str, ...], all_owners: bool, as_json: bool) -> None:
+    """List sessions, oldest first."""
+    async with place.open() as environment:
+        known = await environment.list_sessions(all_owners=place.owner is None)
+    matching = [each for each in known if not statuses or each.status.value in statuses]
+    shown = [each for each in matching if all_owners or each.owner == place.owner]
+    if as_json:
+        terminal.print_json([reports.session_json(each) for each in shown])
+        return
+    rows: list[list[terminal.Part]] = [
+        [each.session_id, _status(each), terminal.age(each.updated_at), each.workflow_name]
+        + [each.owner or "-"] * all_owners
+        for each in shown
+    ]
+    if rows:
+        notes = [each.error and terminal.without_passwords(each.error) for each in shown]
+        terminal.table(["SESSION", "STATUS", "UPDATED", "WORKFLOW"] + ["OWNER"] * all_owners, rows, notes)
+    if hidden := len(matching) - len(shown):
+        terminal.say(f"Not shown: {terminal.count(hidden, 'session')} with an owner. Add --all-owners.", "dim")
+    elif not rows:
+        terminal.say("No sessions.")
+
+
+def _status(session: SessionInfo) -> terminal.Part:
+    return session.status.value, terminal.STATUS_STYLES.get(session.status.value, "")
+
+
+@click.command()
+@click.argument("session_id", metavar="SESSION")
+@click.argument("checkpoint", required=False)
+@options.workflow
+@options.place()
+@options.as_json
+@options.in_loop
+async def show(place: Place, session_id: str, checkpoint: str | None, reference: str | None, as_json: bool) -> None:
+    """Show where a session stands and why, or one checkpoint.
+
+    With the workflow, it adds the schema of each answer and the traceback of a failure.
+    """
+    async with place.open() as environment:
+        session = await place.session(environment, session_id)
+        manager = environment.checkpoint_manager
+        if checkpoint is not None:
+            chosen = await manager.view(await find_checkpoint(environment, session, checkpoint))
+            return terminal.print_json(chosen.to_json()) if as_json else _print_checkpoint(chosen, with_requests=True)
+        pending, trace = await _from_workflow(place, session, reference) if reference else (None, "")
+        view, requests, damage = None, [], None
+        try:
+            view = await manager.view(session.head) if session.head else None
+            requests = await reports.requests_json(environment, session, pending)
+        except CheckpointError as error:
+            damage = str(error)
+    if as_json:
+        more = {"requests": requests, "traceback": trace or None, "checkpoint": view and view.to_json()}
+        return terminal.print_json(reports.session_json(session) | more | {"damage": damage})
+    _print_heading(session)
+    for title, text in {
+        "Error": trace.rstrip() or session.error,
+        "Explanation": "\n".join(session.explanation),
+        "Damage": damage,
+    }.items():
+        if text:
+            terminal.line()
+            terminal.line((title, "bold" if title == "Explanation" else "bold red"))
+            terminal.paragraph(terminal.without_passwords(text), indent=2)
+    for request in requests:
+        terminal.line()
+        reports.print_request(request, terminal.stdout)
+    if view:
+        terminal.line()
+        _print_checkpoint(view, with_requests=False)
+    terminal.line()
+    if not reference and (requests or session.error):
+        terminal.say(f"Add --workflow to see {'the schema of the answer' if requests else 'the traceback'}.", "dim")
+    return reports.print_next_step(place, session, requests, ["-w", reference or "WORKFLOW"])
+
+
+async def _from_workflow(
+    place: Place, session: SessionInfo, reference: str
+) -> tuple[list[ExternalRequest] | None, str]:
+    """The pending requests and the traceback. Code that is broken must not hide the session that it broke."""
+    try:
+        loaded = load(reference)
+        if loaded.name != session.workflow_name:
+            raise UserError(f"{reference} builds {loaded.name!r}, not {session.workflow_name!r}.")
+        with terminal.prints_aside():
+            async with place.open(loaded) as environment:
+                if session.status is SessionStatus.FAILED:
+                    last = await environment.read_events(session.session_id, max(0, session.last_sequence_number - 1))
+                    errors = [each.exception for each in last if isinstance(each, WorkflowErrorEvent)]
+                    return [], "".join(map(reports.remote_traceback, errors))
+                async with await environment.attach(loaded.workflow, session.session_id) as run:
+                    return run.pending_requests, ""
+    except WorkflowError as error:
+        terminal.say(f"Shown without the workflow: {error}", "yellow")
+        return None, ""
+
+
+def _print_heading(session: SessionInfo) -> None:
+    facts: dict[str, terminal.Part | None] = {
+        "Session": session.session_id,
+        "Owner": session.owner,
+        "Workflow": session.workflow_name,
+        "Status": _status(session),
+        "Created": terminal.moment(session.created_at),
+        "Updated": f"{terminal.moment(session.updated_at)} ({terminal.age(session.updated_at)})",
+    }
+    for label, fact in facts.items():
+        if fact is not None:
+            terminal.line((f"{label:<10}", "bold"), fact)
+
+
+def _print_checkpoint(view: CheckpointView, *, with_requests: bool) -> None:
+    terminal.line(("Checkpoint ", "bold"), f"{view.info.checkpoint_id}, step {view.step}, {terminal.moment(view.time)}")
+    for message in view.messages:
+        terminal.value(f"Next, {message['source'] or 'input'} -> {message['target']}", message["message"])
+    for barrier in view.barriers:
+        terminal.value(f"Barrier at {barrier['target']}", {key: barrier[key] for key in ("waiting_for", "arrived")})
+    for name, title in _SECTIONS.items():
+        if section := getattr(view, name):
+            terminal.value(title, section)
+    for request in view.requests if with_requests else ():
+        reports.print_request(request | {"response_schema": None}, terminal.stdout)
+
+
+@click.command()
+@click.argument("session_id", metavar="SESSION")
+@click.argument("before")
+@click.argument("after", default="head")
+@options.place()
+@options.as_json
+@options.in_loop
+async def diff(place: Place, session_id: str, before: str, after: str, as_json: bool) -> None:
+    """Compare two checkpoints, on any branches.
+
+    AFTER is the session's head unless it is given.
+    """
+    async with place.open() as environment:
+        session = await place.session(environment, session_id)
+        old, new = [await find_checkpoint(environment, session, name) for name in (before, after)]
+        changes = await environment.checkpoint_manager.diff(old, new)
+    if as_json:
+        ends = {"session_id": session_id, "before": old.checkpoint_id, "after": new.checkpoint_id}
+        terminal.print_json(ends | {"changes": [each.to_json() for each in changes]})
+        return
+    for change in changes:
+        terminal.line((change.path, "bold"))
+        if change.kind != "added":
+            terminal.paragraph(f"- {terminal.compact(change.before)}", indent=2, style="red")
+        if change.kind != "removed":
+            terminal.paragraph(f"+ {terminal.compact(change.after)}", indent=2, style="green")
+    if not changes:
+        terminal.say("No differences.")

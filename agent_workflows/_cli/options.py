@@ -1,0 +1,84 @@
+"""The options that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import anyio
+import click
+from click.core import ParameterSource
+
+from agent_workflows._cli.exits import UserError
+from agent_workflows._cli.loading import WORKFLOW_VARIABLE
+from agent_workflows._cli.place import DEFAULT_ENVIRONMENT, ENVIRONMENT_VARIABLE, Place
+from agent_workflows._extras import needs_extra
+
+Command = Callable[..., Any]
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+all_owners = click.option("--all-owners", is_flag=True, help="Include the sessions of every owner.")
+workflow = click.option(
+    "--workflow",
+    "-w",
+    "reference",
+    metavar="WORKFLOW",
+    envvar=WORKFLOW_VARIABLE,
+    show_envvar=True,
+    help="The session's workflow, as module:factory or file.py:factory.",
+)
+loop = click.option(
+    "--loop",
+    type=click.Choice(["asyncio", "trio"]),
+    default="asyncio",
+    envvar="AGENT_WORKFLOWS_LOOP",
+    help="The event loop that handlers run on.  [default: asyncio]",
+)
+
+
+def place(
+    owner_help: str | None = "Whose sessions. Without it, those that have no owner.",
+) -> Callable[[Command], Command]:
+    """Adds `--environment` and `--owner`, and passes them on as `place`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_place(url: str, owner: str | None = None, **rest: Any) -> Any:
+            if owner is not None and rest.get("all_owners"):
+                raise UserError("Give --owner or --all-owners, not both.")
+            typed = click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE
+            return command(place=Place(url, owner, typed), **rest)
+
+        if owner_help:
+            click.option("--owner", metavar="NAME", help=owner_help)(with_place)
+        return click.option(
+            "--environment",
+            "-e",
+            "url",
+            metavar="URL",
+            envvar=ENVIRONMENT_VARIABLE,
+            default=DEFAULT_ENVIRONMENT,
+            show_envvar=True,
+            show_default=True,
+            help="Where the sessions are.",
+        )(with_place)
+
+    return decorate
+
+
+def in_loop(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
+    """Runs an async command, on the loop that `--loop` names if it has that option."""
+
+    @functools.wraps(command)
+    def run(loop: str = "asyncio", **rest: Any) -> Any:
+        if loop == "trio":
+            with needs_extra("trio"):
+                __import__("trio")
+        return anyio.run(functools.partial(command, **rest), backend=loop)
+
+    return run
+
+
+def or_from_variable(references: tuple[str, ...]) -> tuple[str, ...]:
+    """Click would split the variable at spaces, which a path may hold."""
+    return references or tuple(filter(None, [os.environ.get(WORKFLOW_VARIABLE)]))

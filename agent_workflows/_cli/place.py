@@ -1,0 +1,103 @@
+"""The environment and owner that a command acts on, and the sessions and checkpoints that it names there."""
+
+import contextlib
+import difflib
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+import attrs
+
+from agent_workflows import CheckpointInfo, open_environment
+from agent_workflows._cli.exits import UserError
+from agent_workflows._cli.loading import Loaded
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
+
+ENVIRONMENT_VARIABLE = "AGENT_WORKFLOWS_ENVIRONMENT"
+DEFAULT_ENVIRONMENT = "sqlite:///agent-workflows.db"
+_MIN_PREFIX = 4
+
+
+@attrs.frozen
+class Place:
+    url: str = attrs.field(repr=False)
+    owner: str | None
+    url_was_typed: bool
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.url.partition("?")[0] in ("memory:", "memory://", "sqlite:///:memory:")
+
+    def environment(
+        self, workflows: Sequence[Loaded] = (), *, worker: bool = False, create: bool = False
+    ) -> DurableExecutionEnvironment:
+        """Not yet entered. Only with `create` may entering it make a database file."""
+        url = "sqlite:///:memory:" if self.url in ("memory:", "memory://") else self.url
+        environment = open_environment(url, [each.factory for each in workflows], worker=worker)
+        assert isinstance(environment, DurableExecutionEnvironment)
+        if not create:
+            self._check_exists()
+        return environment if self.owner is None else environment.for_owner(self.owner)
+
+    @contextlib.asynccontextmanager
+    async def open(self, *workflows: Loaded, create: bool = False) -> AsyncIterator[DurableExecutionEnvironment]:
+        """Entered without a worker, so that it takes up nobody's sessions."""
+        async with self.environment(workflows, create=create) as environment:
+            yield environment
+
+    def _check_exists(self) -> None:
+        if self.is_in_memory:
+            raise UserError("An environment in memory keeps no sessions between commands. Use sqlite:///runs.db.")
+        if self.url.startswith("sqlite:///"):
+            path = Path(unquote(self.url.removeprefix("sqlite:///").partition("?")[0])).absolute()
+            if not path.is_file() or not path.stat().st_size:
+                raise UserError(
+                    f"There is no database at {path}. Name yours with --environment or {ENVIRONMENT_VARIABLE}, "
+                    "as sqlite:///relative.db or sqlite:////absolute.db."
+                )
+
+    def command(self, verb: str, session_id: str, *rest: str) -> str:
+        """A command to copy. A server's URL may hold a password, and is left for the reader to fill in."""
+        words = ["agent-workflows", verb, *rest]
+        if self.owner is not None:
+            words += ["--owner", self.owner]
+        if self.url_was_typed:
+            words += ["-e", self.url if self.url.startswith("sqlite:") else "URL"]
+        return shlex.join([*words, "--", session_id] if session_id[0] == "-" else [*words[:2], session_id, *words[2:]])
+
+    async def session(self, environment: DurableExecutionEnvironment, session_id: str) -> SessionInfo:
+        """Only a whole id will do: `order-1` must never act on `order-12`."""
+        if session := await environment.get_session(session_id):
+            return session
+        known = await environment.list_sessions(all_owners=self.owner is None)
+        if owners := [each.owner for each in known if each.session_id == session_id and each.owner]:
+            options = " or ".join(f"--owner {shlex.quote(owner)}" for owner in owners[:5])
+            raise UserError(f"Session {session_id!r} has an owner. Add {options}.")
+        close = difflib.get_close_matches(session_id, [each.session_id for each in known[-5000:]], n=1, cutoff=0.8)
+        whose = "" if self.owner is None else f" of owner {self.owner!r}"
+        advice = f"Did you mean {close[0]!r}?" if close else "List them with: agent-workflows sessions --all-owners"
+        raise UserError(f"There is no session {session_id!r}{whose}. {advice}")
+
+
+def for_session(
+    environment: DurableExecutionEnvironment, place: Place, session: SessionInfo
+) -> DurableExecutionEnvironment:
+    """The view that finds a session which was listed across owners."""
+    return environment if session.owner is None or place.owner else environment.for_owner(session.owner)
+
+
+async def find_checkpoint(environment: DurableExecutionEnvironment, session: SessionInfo, name: str) -> CheckpointInfo:
+    """By its id, the start of its id, or `head`."""
+    if name == "head":
+        if session.head is None:
+            raise UserError(f"Session {session.session_id!r} has no checkpoint yet.")
+        return session.head
+    index = await environment.checkpoint_manager.retrieve_index(session.session_id)
+    found = [each for each in index if each.checkpoint_id == name]
+    if not found and len(name) >= _MIN_PREFIX:
+        found = [each for each in index if each.checkpoint_id.startswith(name)]
+    if len(found) != 1:
+        problem = f"{len(found)} checkpoints whose ids start with" if found else "no checkpoint"
+        raise UserError(f"Session {session.session_id!r} has {problem} {name!r}. The history command lists them.")
+    return found[0]

@@ -1,0 +1,78 @@
+"""A session's standing, as JSON and for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+
+from agent_workflows import ExternalRequest, RemoteError
+from agent_workflows._cli import terminal
+from agent_workflows._cli.place import Place
+from agent_workflows._cli.values import answer_schema, sketch
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
+
+Json = dict[str, Any]
+
+
+def session_json(session: SessionInfo) -> Json:
+    return {
+        "session_id": session.session_id,
+        "owner": session.owner,
+        "workflow": session.workflow_name,
+        "status": session.status.value,
+        "head": session.head and session.head.checkpoint_id,
+        "created_at": session.created_at.isoformat(),
+        "updated_at": session.updated_at.isoformat(),
+        "error": session.error and terminal.without_passwords(session.error),
+        "explanation": list(session.explanation),
+    }
+
+
+async def requests_json(
+    environment: DurableExecutionEnvironment, session: SessionInfo, pending: Sequence[ExternalRequest] | None
+) -> list[Json]:
+    """`pending` is None without the workflow. Then a running session's checkpoint may list what has been answered."""
+    waits = session.status in (SessionStatus.PAUSED, SessionStatus.HALTED) if pending is None else bool(pending)
+    if session.head is None or not waits:
+        return []
+    stored = (await environment.checkpoint_manager.view(session.head)).requests
+    if pending is None:
+        return [each | {"response_schema": None} for each in stored]
+    schemas = {each.request_id: answer_schema(each) for each in pending}
+    return [each | {"response_schema": schemas[each["request_id"]]} for each in stored if each["request_id"] in schemas]
+
+
+def print_request(request: Json, to: Console) -> None:
+    terminal.line(("Request ", "bold yellow"), request["request_id"], " from ", request["port_id"], to=to)
+    data = request["data"]
+    if isinstance(data, dict) and "$type" in data:
+        terminal.value(data["$type"], {key: each for key, each in data.items() if key != "$type"}, to=to)
+    else:
+        terminal.value("Asks", data, to=to)
+    schema = request["response_schema"]
+    expected = request["response_type"] if schema is None else sketch(schema)
+    terminal.paragraph(f"Answer with: {expected}", indent=2, to=to)
+
+
+def print_next_step(place: Place, session: SessionInfo, requests: Sequence[Json], workflow: Sequence[str]) -> None:
+    """`workflow` is the words that name the workflow in a command."""
+    if requests:
+        which = ["--request", requests[0]["request_id"]] if len(requests) > 1 else []
+        purpose, words = "To answer", ["respond", *which, "--answer", "JSON"]
+    elif session.status is SessionStatus.FAILED:
+        purpose, words = "Once the cause is mended", ["retry"]
+    elif session.status is SessionStatus.RUNNING:
+        purpose, words = "To watch it, and work on it if no worker does", ["attach"]
+    elif session.status is SessionStatus.HALTED:
+        purpose, words = "To go on", ["attach"]
+    else:
+        return
+    if not place.is_in_memory:
+        terminal.say(f"{purpose}:", "dim")
+        terminal.line("  ", place.command(words[0], session.session_id, *words[1:], *workflow), to=terminal.stderr)
+
+
+def remote_traceback(error: BaseException | None) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(filter(None, map(remote_traceback, error.exceptions)))
+    return terminal.without_passwords(error.traceback) if isinstance(error, RemoteError) else ""

@@ -1,0 +1,159 @@
+"""The commands that look after stored sessions: cancel, prune and verify."""
+
+import datetime as dt
+import re
+
+import click
+
+from agent_workflows import CheckpointCorruptError, CheckpointError, CheckpointVersionError
+from agent_workflows._cli import options, reports, terminal
+from agent_workflows._cli.exits import Exit, UserError
+from agent_workflows._cli.place import Place, for_session
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@click.command()
+@click.argument("session_id", metavar="SESSION")
+@options.place()
+@options.as_json
+@options.in_loop
+async def cancel(place: Place, session_id: str, as_json: bool) -> None:
+    """End a session. Its checkpoints stay."""
+    async with place.open() as environment:
+        session = await place.session(environment, session_id)
+        if session.status is SessionStatus.IDLE:
+            raise UserError(f"Session {session_id!r} has finished, so there is nothing to cancel.")
+        if session.status is not SessionStatus.CANCELLED:
+            await environment.cancel(session_id)
+        session = await place.session(environment, session_id)
+    if as_json:
+        terminal.print_json(reports.session_json(session))
+    else:
+        terminal.line(f"Session {session_id} is cancelled.")
+
+
+def _age(context: click.Context, parameter: click.Parameter, text: str | None) -> dt.timedelta | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"([0-9]{1,8}) ?([smhdw])", text):
+        return dt.timedelta(**{_UNITS[match[2]]: int(match[1])})
+    raise click.BadParameter(f"{text!r} is not an age. Write a whole number and s, m (minutes), h, d or w, as in 30d.")
+
+
+async def _selected(
+    environment: DurableExecutionEnvironment, place: Place, session_ids: tuple[str, ...], all_owners: bool
+) -> list[SessionInfo]:
+    if session_ids and all_owners:
+        raise UserError("Name sessions, with their --owner, or give --all-owners, but not both.")
+    if session_ids:
+        return [await place.session(environment, each) for each in dict.fromkeys(session_ids)]
+    known = await environment.list_sessions(all_owners=place.owner is None)
+    chosen = [each for each in known if all_owners or each.owner == place.owner]
+    if others := len(known) - len(chosen):
+        terminal.say(f"Left out: {terminal.count(others, 'session')} with an owner. Add --all-owners.", "yellow")
+    return chosen
+
+
+def _name(result: reports.Json) -> str:
+    return f"{result['session_id']}" + ("" if result["owner"] is None else f" of {result['owner']}")
+
+
+@click.command()
+@click.argument("session_ids", metavar="[SESSION]...", nargs=-1)
+@click.option("--keep-last", type=click.IntRange(min=0), metavar="N", help="Keep each session's newest N.")
+@click.option("--older-than", metavar="AGE", callback=_age, help="Keep all that is younger, such as 12h or 30d.")
+@click.option("--all-sessions", is_flag=True, help="Prune every session of the owner.")
+@options.all_owners
+@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@options.place()
+@options.as_json
+@options.in_loop
+async def prune(
+    place: Place,
+    session_ids: tuple[str, ...],
+    keep_last: int | None,
+    older_than: dt.timedelta | None,
+    all_sessions: bool,
+    all_owners: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> Exit:
+    """Delete old checkpoints and their events.
+
+    A session's head and the newest checkpoint of each branch always stay.
+    """
+    if keep_last is None and older_than is None:
+        raise UserError("Say what to keep, with --keep-last, --older-than or both.")
+    if bool(session_ids) == all_sessions:
+        raise UserError("Either name the sessions to prune, or give --all-sessions.")
+    results: list[reports.Json] = []
+    async with place.open() as environment:
+        for session in await _selected(environment, place, session_ids, all_owners):
+            manager = for_session(environment, place, session).checkpoint_manager
+            result: reports.Json = {"session_id": session.session_id, "owner": session.owner, "error": None}
+            try:
+                gone = await manager.prune(
+                    session.session_id, keep_last=keep_last, older_than=older_than, dry_run=dry_run
+                )
+            except (CheckpointCorruptError, CheckpointVersionError) as error:
+                gone, result["error"] = [], str(error)
+                terminal.say(f"{_name(result)} was not pruned: {error}", "red")
+            results.append(result | {"checkpoint_ids": [each.checkpoint_id for each in gone]})
+            if gone and not as_json:
+                terminal.line(f"{_name(result)}: {terminal.count(len(gone), 'checkpoint')}")
+    if as_json:
+        terminal.print_json({"dry_run": dry_run, "sessions": results})
+    else:
+        total = terminal.count(sum(len(each["checkpoint_ids"]) for each in results), "checkpoint")
+        terminal.line(
+            f"{'Would delete' if dry_run else 'Deleted'} {total} of {terminal.count(len(results), 'session')}."
+        )
+    return Exit.FAILED if any(each["error"] for each in results) else Exit.OK
+
+
+@click.command()
+@click.argument("session_ids", metavar="[SESSION]...", nargs=-1)
+@options.all_owners
+@options.place()
+@options.as_json
+@options.in_loop
+async def verify(place: Place, session_ids: tuple[str, ...], all_owners: bool, as_json: bool) -> Exit:
+    """Read every checkpoint, and report damage.
+
+    Without SESSION, it reads all of the owner's sessions.
+    """
+    async with place.open() as environment:
+        chosen = await _selected(environment, place, session_ids, all_owners)
+        results = [await _verified(for_session(environment, place, each), each) for each in chosen]
+    damaged = sum(len(each["damaged"]) for each in results)
+    if as_json:
+        terminal.print_json(results)
+    else:
+        for result in results:
+            for each in result["damaged"]:
+                terminal.line((f"{_name(result)}, checkpoint {each['checkpoint_id']}", "red"))
+                terminal.paragraph(each["damage"], indent=2)
+        total = terminal.count(sum(each["checkpoints"] for each in results), "checkpoint")
+        terminal.line(f"Read {total} of {terminal.count(len(results), 'session')}: {damaged or 'none'} damaged.")
+    return Exit.FAILED if damaged else Exit.OK
+
+
+async def _verified(environment: DurableExecutionEnvironment, session: SessionInfo) -> reports.Json:
+    manager = environment.checkpoint_manager
+    index = await manager.retrieve_index(session.session_id)
+    damage = {each.info.checkpoint_id: each.damage for each in await manager.verify(session.session_id)}
+    # A checkpoint that is gone is in no index, and only the session remembers it.
+    now = await environment.get_session(session.session_id)
+    if now is not None and now.head is not None and now.head not in index:
+        try:
+            await manager.view(now.head)
+        except CheckpointError as error:
+            damage[now.head.checkpoint_id] = str(error)
+    return {
+        "session_id": session.session_id,
+        "owner": session.owner,
+        "checkpoints": len(index),
+        "damaged": [{"checkpoint_id": id, "damage": why} for id, why in damage.items()],
+    }
