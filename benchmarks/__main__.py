@@ -20,6 +20,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import catalog
+from benchmarks.case import ON_DISK
 from benchmarks.catalog import COMPARISONS, ENGINES, PEERS, WORKLOADS, Job
 from benchmarks.results import Results
 from benchmarks.tables import markdown
@@ -91,8 +92,8 @@ def run_rounds(results: Results, jobs: list[Job], compared: set[Job], repeats: i
         if number == 1 and repeats > 1:
             if slower := {job for job in jobs if is_far_slower(results, job)}:
                 results.notes.append(
-                    f"{len(slower)} configurations of peers ran once: they took over {FAR_SLOWER} times as long as "
-                    "the fastest peer, or, on SQLite, never sync."
+                    f"A peer's configuration ran once if it took over {FAR_SLOWER} times as long as the fastest, "
+                    "or if the target is not set against it."
                 )
             results.notes += [f"Ran once, as it is long: `{' '.join(job.arguments)}`." for job in jobs if job in long]
             jobs = [job for job in jobs if job not in slower | long]
@@ -123,6 +124,8 @@ def main() -> None:
         results.notes.append(f"Sizes are scaled by {args.scale}, and the targets are set for full sizes.")
     if left_out := [ENGINES[peer].title for peer in PEERS if peer not in args.peers]:
         results.notes.append(f"Not run, so not counted as the fastest peer: {', '.join(left_out)}.")
+    if "agent_framework" in args.peers and ON_DISK & set(args.workloads):
+        results.notes.append(catalog.NEVER_SYNCS)
     if {"durable", "answer"} & set(args.workloads) and not catalog.has_temporal():
         results.notes.append(f"Temporal was not run: set {catalog.TEMPORAL_VARIABLE} and {catalog.POSTGRES_VARIABLE}.")
     needs = {name: catalog.jobs_for(name, args.peers, args.scale) for name in args.workloads}

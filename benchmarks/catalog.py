@@ -70,6 +70,7 @@ ENGINES = {
     "llamaindex": Engine("LlamaIndex", "llama-index-workflows", "from workflows import Workflow", _UNSAVED),
     "pydantic_graph": Engine("pydantic-graph", "pydantic-graph", "import pydantic_graph", _UNSAVED),
 }
+NEVER_SYNCS = "Agent Framework writes files, and never syncs them."
 PEERS = [name for name in ENGINES if name not in ("ours", "floor")]
 
 # The engines that take each option, and what it means.
@@ -94,7 +95,7 @@ _CONFIGURATIONS = {
     ("langgraph", "loop_memory"): ["", "blocking"],
     ("langgraph", "loop_disk"): ["", "blocking"],
     ("langgraph", "fan"): ["", "send", "blocking", "blocking send"],
-    ("langgraph", "chat"): ["blocking", "delta", "blocking delta", "delta sparse", "blocking delta sparse"],
+    ("langgraph", "chat"): ["", "blocking", "delta", "blocking delta", "delta sparse", "blocking delta sparse"],
     ("langgraph", "resume"): ["", "blocking"],
 }
 

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from benchmarks.catalog import COMPARISONS, ENGINES, PEERS, Job
+from benchmarks.catalog import COMPARISONS, ENGINES, NEVER_SYNCS, PEERS, Job
 from benchmarks.results import Results
 from benchmarks.tables import duration
 
@@ -42,7 +42,7 @@ def _panel(results: Results, jobs: list[Job], left: int, top: int) -> list[str]:
 
 def svg(results: Results) -> str:
     panels = [jobs for name in COMPARISONS if name in results.workloads and (jobs := _bars(results, name))]
-    caption = "Median time, each peer in its fastest configuration. Shorter is better. Each panel has its own scale."
+    caption = "Median time, each peer in its fastest configuration. Each panel has its own scale. " + NEVER_SYNCS
     parts, top = [f'<text x="{MARGIN}" y="{MARGIN + 8}">{caption}</text>'], HEADER
     for index in range(0, len(panels), 2):
         pair = panels[index : index + 2]

@@ -73,7 +73,7 @@ async def main(case: Case) -> None:
             states = [data["value"] for mode, data in graph.stream(*arguments, **modes) if mode == "values"]
         else:
             states = [data["value"] async for mode, data in graph.astream(*arguments, **modes) if mode == "values"]
-        return states[-1]
+        return int(states[-1])
 
     @asynccontextmanager
     async def open_saver() -> AsyncIterator[Any]:

@@ -41,6 +41,6 @@ async def main(case: Case) -> None:
         handle = workflow.run(value=0)
         async for _ in handle.stream_events(expose_internal=True):
             pass
-        return await handle
+        return int(await handle)
 
     await case.measure(lambda: (Fan if case.workload == "fan" else Loop)(timeout=None), run)

@@ -17,7 +17,7 @@ from agent_workflows import (
     yields_output,
 )
 from agent_workflows.stores import SqliteCheckpointStore
-from benchmarks.case import ON_DISK, Case, check
+from benchmarks.case import ON_DISK, Case, WrongResult, check
 
 SESSION = "benchmark"
 
@@ -87,7 +87,7 @@ async def read_output(run: StreamingRun) -> int:
         if isinstance(event, WorkflowOutputEvent):
             outputs.append(event.data)
         elif isinstance(event, WorkflowErrorEvent):
-            raise event.exception
+            raise event.exception or WrongResult("The run failed.")
     (output,) = outputs
     return output
 

@@ -54,7 +54,8 @@ async def stall(case: Case) -> None:
 
 async def neighbour(case: Case) -> None:
     """How late a task that sleeps for a millisecond wakes beside a busy run."""
-    workflow, delays, busy = build_loop(case), [], True
+    workflow, busy = build_loop(case), True
+    delays: list[float] = []
 
     async def sleep_and_wake() -> None:
         while busy or not delays:
