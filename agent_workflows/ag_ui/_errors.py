@@ -1,0 +1,48 @@
+"""Why a run ends in RUN_ERROR."""
+
+import logging
+import traceback
+
+from ag_ui.core import RunErrorEvent
+
+from agent_workflows import (
+    CheckpointMismatchError,
+    CheckpointNotFoundError,
+    CheckpointStoreError,
+    RemoteError,
+    WorkflowError,
+)
+from agent_workflows.durable import ServerUnreachableError
+
+logger = logging.getLogger("agent_workflows.ag_ui")
+
+_MAX_MESSAGE = 20_000
+
+
+class RefusedError(WorkflowError):
+    """The message is meant for the client, and nothing has been recorded."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def error_event(error: Exception, details: bool) -> RunErrorEvent:
+    """For an exception of the server's own."""
+    if isinstance(error, RefusedError):
+        return RunErrorEvent(code=error.code, message=str(error)[:_MAX_MESSAGE])
+    logger.error("A request ended in RUN_ERROR.", exc_info=error)
+    if isinstance(error, CheckpointMismatchError):
+        code, message = "WORKFLOW_CHANGED", "This version of the workflow cannot go on with the thread."
+    elif isinstance(error, CheckpointNotFoundError):
+        code, message = "THREAD_GONE", "The thread was pruned or deleted while it was being read. Load it again."
+    elif isinstance(error, CheckpointStoreError | ServerUnreachableError):
+        code, message = "STORE_UNAVAILABLE", "The server cannot use its store. It is safe to repeat the request."
+    else:
+        code, message = "INTERNAL_ERROR", "The server could not handle the request. Its log says why."
+    return RunErrorEvent(code=code, message=f"{message}\n{describe(error)}" if details else message)
+
+
+def describe(error: BaseException) -> str:
+    text = error.traceback or str(error) if isinstance(error, RemoteError) else ""
+    return (text or "".join(traceback.format_exception(error)))[-_MAX_MESSAGE:]

@@ -1,0 +1,153 @@
+"""Requests as interrupts, and resume entries as responses."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+from ag_ui.core import ResumeEntry
+
+from agent_workflows import ExternalRequest, ExternalResponse
+from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema, to_json
+from agent_workflows.ag_ui._errors import RefusedError, logger
+from agent_workflows.ag_ui._marker import Json
+from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
+from agent_workflows.agents import (
+    FunctionCallContent,
+    FunctionResultContent,
+    ToolApprovalRequestContent,
+    ToolApprovalResponseContent,
+    ToolArgumentsError,
+)
+
+
+class Approval(TypedDict):
+    approved: bool
+    editedArgs: NotRequired[dict[str, Any] | None]
+    reason: NotRequired[str | None]
+
+
+def call_of(request: ExternalRequest) -> FunctionCallContent | None:
+    """The tool call that a request is about, if it asks for that call's approval or result."""
+    data, wanted = request.data, request.port_info.response_type
+    if isinstance(data, ToolApprovalRequestContent) and wanted is ToolApprovalResponseContent:
+        return data.tool_call
+    return data if isinstance(data, FunctionCallContent) and wanted is FunctionResultContent else None
+
+
+def payload_type(response_type: Any) -> Any:
+    if response_type is ToolApprovalResponseContent:
+        return Approval
+    return Any if response_type is FunctionResultContent else response_type
+
+
+def interrupts_for(requests: Sequence[ExternalRequest], checkpoint_id: str, call_ids: Mapping[str, str]) -> list[Json]:
+    interrupts = [_interrupt(each, checkpoint_id, call_ids.get(each.request_id)) for each in requests]
+    if len(as_bytes(interrupts)) > MAX_EVENT_SIZE:
+        for interrupt in interrupts:
+            if len(as_bytes(interrupt)) > MAX_EVENT_SIZE // len(interrupts):
+                _omit_data(interrupt, "it is too large for one event")
+    return interrupts
+
+
+def _interrupt(request: ExternalRequest, checkpoint_id: str, call_id: str | None) -> Json:
+    port, call = request.port_info, call_of(request)
+    try:
+        schema = json_schema(_wanted(request))
+    except JsonTypeError as error:
+        raise RefusedError("WORKFLOW_UNANSWERABLE", f"Port {port.port_id!r} cannot be answered. {error}") from None
+    about: Json = {
+        "type": "workflow_request_info",
+        "request_id": request.request_id,
+        "source_executor_id": port.port_id,
+        "request_type": _name(port.request_type),
+        "response_type": _name(port.response_type),
+        "checkpoint_id": checkpoint_id,
+    }
+    interrupt: Json = {
+        "id": request.request_id,
+        "reason": "confirmation" if port.response_type is bool else "input_required",
+        "responseSchema": schema,
+        "metadata": {"agent_framework": about},
+    }
+    data = request.data
+    if call is not None:
+        data = about["function_call"] = {"call_id": call_id or call.call_id, "name": call.name}
+        data["arguments"] = _arguments(call)
+        interrupt |= {"reason": "tool_call", "toolCallId": data["call_id"]}
+        if port.response_type is ToolApprovalResponseContent:
+            about["type"], interrupt["message"] = "function_approval_request", f"Allow the call to {call.name}?"
+    try:
+        data = to_json(data)
+    except JsonValueError as error:
+        _omit_data(interrupt, str(error))
+        return interrupt
+    about |= {"data": data, "value": data if isinstance(data, dict) else {"data": data}}
+    return {**interrupt, "message": data} if isinstance(data, str) else interrupt
+
+
+def _omit_data(interrupt: Json, why: str) -> None:
+    """The interrupt is still offered, or nobody could answer or cancel it."""
+    logger.warning("The data of request %r is not sent: %s", interrupt["id"], why)
+    about = interrupt["metadata"]["agent_framework"]
+    about |= {"data": None, "value": {}, "data_omitted": why}
+    about.get("function_call", {}).pop("arguments", None)
+    interrupt.pop("message", None)
+
+
+def _arguments(call: FunctionCallContent) -> object:
+    try:
+        return call.arguments
+    except ToolArgumentsError:
+        return call.arguments_json
+
+
+def _name(annotation: Any) -> str:
+    return getattr(annotation, "__name__", None) or str(annotation)
+
+
+def _wanted(request: ExternalRequest) -> Any:
+    wanted = request.port_info.response_type
+    return wanted if call_of(request) is None else payload_type(wanted)
+
+
+def responses_for(requests: Sequence[ExternalRequest], entries: Mapping[str, ResumeEntry]) -> list[ExternalResponse]:
+    """Raises one error that names every answer at fault."""
+    responses, problems = [], []
+    for request in requests:
+        try:
+            responses.append(request.create_response(_answer(request, entries[request.request_id].payload)))
+        except JsonValueError as error:
+            problems.append(f"Interrupt {request.request_id!r}, payload{error.path[1:]}: {error.problem}")
+    if problems:
+        raise RefusedError("WORKFLOW_RESUME_INVALID_RESPONSE", "\n".join(problems))
+    return responses
+
+
+def _answer(request: ExternalRequest, payload: object) -> object:
+    value, call = from_json(_wanted(request), payload), call_of(request)
+    if call is None:
+        return value
+    if isinstance(request.data, ToolApprovalRequestContent):
+        return request.data.create_response(value["approved"], value.get("reason"), arguments=value.get("editedArgs"))
+    return FunctionResultContent(call.call_id, value)
+
+
+def answer_messages(responses: Sequence[ExternalResponse], call_ids: Mapping[str, str]) -> list[Json]:
+    """The answers as the thread shows them, with secrets masked. An approval shows as its tool's result."""
+    messages: list[Json] = []
+    for response in responses:
+        data, id = response.data, response.request_id
+        if isinstance(data, FunctionResultContent):
+            messages.append({"role": "tool", "toolCallId": call_ids.get(id, data.call_id), "content": data.result})
+        elif not isinstance(data, ToolApprovalResponseContent):
+            about = {"agent_framework": {"request_id": id}}
+            messages.append({"role": "user", "content": _text(data), "metadata": about})
+    return messages
+
+
+def _text(answer: object) -> str:
+    try:
+        data = to_json(answer)
+    except JsonValueError:  # a class that keeps its arguments to itself
+        return type(answer).__name__
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -1,0 +1,239 @@
+"""Serves one request: reads the thread, records what is new, and follows the log to the end of the run.
+
+A request is recorded only if the log still ends where it did when the request was judged. Of two that race, on any
+workers, one is recorded. The other is judged again, and finds itself a repeat or stale.
+"""
+
+import anyio
+import attrs
+from ag_ui.core import PROTOCOL_VERSION, BaseEvent, CustomEvent, RunErrorEvent, RunFinishedEvent, RunStartedEvent
+
+from agent_workflows import (
+    RequestAlreadyAnsweredError,
+    RunEndedError,
+    StaleCheckpointError,
+    UnknownRequestError,
+    Workflow,
+    WorkflowEvent,
+)
+from agent_workflows.ag_ui._cache import ThreadCache, prefix_of
+from agent_workflows.ag_ui._decision import PrunedError, Standing, Submission, decide
+from agent_workflows.ag_ui._errors import RefusedError, describe, error_event
+from agent_workflows.ag_ui._input import Entrance
+from agent_workflows.ag_ui._marker import AgUiRequestEvent, Ending
+from agent_workflows.ag_ui._request import RunRequest
+from agent_workflows.ag_ui._sse import EventStream
+from agent_workflows.ag_ui._thread import Thread, Turn, custom_event
+from agent_workflows.durable import (
+    DurableExecutionEnvironment,
+    EventsPrunedError,
+    SessionBusyError,
+    SessionChangedError,
+    SessionInfo,
+    SessionStatus,
+)
+
+# An operator's answer or cancellation adds no event, so it is noticed by these and not by the sequence number.
+_OVERTAKEN = (
+    SessionChangedError,
+    SessionBusyError,
+    StaleCheckpointError,
+    RequestAlreadyAnsweredError,
+    UnknownRequestError,
+    RunEndedError,
+)
+_MAX_TRIES = 20
+
+
+@attrs.define
+class Service:
+    """What all requests to one app share."""
+
+    workflow: Workflow
+    include_events: tuple[type[WorkflowEvent], ...]
+    include_exception_details: bool
+    cache: ThreadCache = attrs.field(factory=ThreadCache)
+    _entrance: Entrance | None = None
+
+    @property
+    def name(self) -> str:
+        return self.workflow.name or self.workflow.start_executor_id
+
+    async def entrance(self) -> Entrance:
+        if self._entrance is None:
+            self._entrance = Entrance(await self.workflow.describe_protocol())
+        return self._entrance
+
+
+class RunServer:
+    def __init__(
+        self, service: Service, environment: DurableExecutionEnvironment, request: RunRequest, stream: EventStream
+    ) -> None:
+        self._service = service
+        self._workflow = service.workflow
+        self._environment = environment
+        self._request = request
+        self._id = request.body.thread_id
+        self._stream = stream
+        self._session: SessionInfo | None = None
+
+    async def serve(self) -> None:
+        """Sends RUN_STARTED first and exactly one terminal event last."""
+        run_id = self._request.body.run_id
+        await self._stream.write(
+            [RunStartedEvent(thread_id=self._id, run_id=run_id, protocol_version=PROTOCOL_VERSION)]
+        )
+        try:
+            await self._stream.write(await self._work())
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            await self._stream.write([error_event(error, self._service.include_exception_details)])
+
+    async def _work(self) -> list[BaseEvent]:
+        for _ in range(_MAX_TRIES):
+            if (standing := await self._look()) is None:
+                continue
+            thread = standing.thread
+            try:
+                decision = decide(self._request, standing, await self._service.entrance())
+            except PrunedError:
+                await self._stream.write([thread.transcript.snapshot()])
+                raise
+            if decision is None:
+                await self._stream.write([thread.transcript.snapshot(), *thread.reopen()])
+                at_rest = standing.status not in (SessionStatus.RUNNING, SessionStatus.HALTED)
+                return self._last_events(thread, standing.ending() if at_rest else await self._follow(thread))
+            if isinstance(decision, Turn):
+                thread = thread.rewound(decision)
+            elif (accepted := await self._submit(decision, standing)) is None:
+                continue
+            else:
+                thread = accepted
+            if self._request.body.resume:
+                # This shows the answers, and takes away what a replay would otherwise append to.
+                await self._stream.write([thread.transcript.snapshot()])
+            return self._last_events(thread, await self._follow(thread))
+        raise RefusedError("THREAD_BUSY", "The thread keeps changing. Send the request again.")
+
+    async def _look(self) -> Standing | None:
+        """None if the session moved while it was being read."""
+        self._session = session = await self._environment.get_session(self._id)
+        if session is None:
+            return Standing(Thread("", 1), SessionStatus.NEW)
+        if session.workflow_name != self._service.name:
+            raise RefusedError("THREAD_OF_OTHER_WORKFLOW", "The thread belongs to another workflow. Use a new id.")
+        thread, last = self._service.cache.get(session), session.last_sequence_number
+        try:
+            while thread.cursor < last:
+                if not (events := await self._environment.read_events(self._id, thread.cursor)):
+                    return None
+                for event in events[: last - thread.cursor]:
+                    thread.apply(event)
+            self._service.cache.put(session, thread)
+            return await self._standing(session, thread)
+        except EventsPrunedError:
+            return None
+
+    async def _standing(self, session: SessionInfo, thread: Thread) -> Standing | None:
+        if session.status is not SessionStatus.PAUSED:
+            return Standing(thread, session.status)
+        run = await self._environment.attach(self._workflow, self._id, after=thread.cursor)
+        pause, pending = run.pause_checkpoint, run.pending_requests
+        await run.aclose()
+        return Standing(thread, session.status, pause, pending) if pending and pause == session.head else None
+
+    async def _submit(self, submission: Submission, standing: Standing) -> Thread | None:
+        """The thread with the request in it, or None if another got there first."""
+        thread, marker = standing.thread, AgUiRequestEvent(submission.accepted)
+        try:
+            with anyio.CancelScope(shield=True):  # a worker is woken after the write, even if the reader has left
+                if submission.accepted["kind"] == "cancel":
+                    await self._environment.cancel(self._id, events=[marker], if_last=thread.cursor)
+                else:
+                    await self._environment.submit(
+                        self._workflow,
+                        self._id,
+                        messages=submission.messages,
+                        responses=submission.responses,
+                        at=standing.pause,
+                        events=[marker],
+                        if_last=thread.cursor,
+                    )
+        except _OVERTAKEN:
+            return None
+        if self._session is None:
+            self._session = await self._same_session()
+            thread = Thread(prefix_of(self._session), 1)
+        # Read back, since answers that an operator gave a moment earlier are a repeat, which records nothing.
+        for event in (await self._environment.read_events(self._id, thread.cursor))[:1]:
+            if isinstance(event, AgUiRequestEvent):
+                thread.apply(event)
+        return thread
+
+    async def _same_session(self) -> SessionInfo:
+        session, known = await self._environment.get_session(self._id), self._session
+        if session is None or (known is not None and known.created_at != session.created_at):
+            raise RefusedError("THREAD_GONE", "The thread was deleted.")
+        return session
+
+    async def _follow(self, thread: Thread) -> Ending:
+        try:
+            while True:
+                if (ending := await self._follow_once(thread)) is not None:
+                    return ending
+        finally:
+            if self._session is not None:
+                self._service.cache.put(self._session, thread)
+
+    async def _follow_once(self, thread: Thread) -> Ending | None:
+        session = await self._same_session()
+        drained = thread.cursor >= session.last_sequence_number
+        # A watch makes a halted session go on, which only new input may ask for.
+        has_input = drained and bool(thread.turns) and thread.turns[-1].number == thread.cursor
+        if session.status is SessionStatus.RUNNING or (session.status is SessionStatus.HALTED and has_input):
+            async with await self._environment.attach(self._workflow, self._id, after=thread.cursor) as run:
+                async for event in run.watch_stream(block_on_pending_request=False):
+                    if (ending := await self._relay(thread, event)) is not None:
+                        return ending
+                pause, pending = run.pause_checkpoint, run.pending_requests
+            return Standing(thread, SessionStatus.PAUSED, pause, pending).ending() if pending and pause else None
+        if drained:
+            standing = await self._standing(session, thread)
+            return None if standing is None else standing.ending()
+        for event in await self._environment.read_events(self._id, thread.cursor):
+            if (ending := await self._relay(thread, event)) is not None:
+                return ending
+        return None
+
+    async def _relay(self, thread: Thread, event: WorkflowEvent) -> Ending | None:
+        """The next accepted request is where this run ended."""
+        if isinstance(event, AgUiRequestEvent):
+            return event.accepted["previous"]
+        events = thread.apply(event)
+        if isinstance(event, self._service.include_events):
+            events.append(_exposed(event, self._service.include_exception_details))
+        await self._stream.write(events)
+        return None
+
+    def _last_events(self, thread: Thread, ending: Ending) -> list[BaseEvent]:
+        events = thread.closing()
+        if ending["type"] == "failed":
+            details = f"\n{thread.error}" if self._service.include_exception_details and thread.error else ""
+            return [*events, RunErrorEvent(code="WORKFLOW_FAILED", message=f"The workflow failed.{details}")]
+        if ending["type"] == "halted":
+            events.append(CustomEvent(name="workflow_halted", value={}))
+            ending = {"type": "success"}
+        result = thread.result if ending["type"] == "success" else None
+        finished = {"threadId": self._id, "runId": self._request.body.run_id, "outcome": ending, "result": result}
+        return [*events, RunFinishedEvent.model_validate(finished)]
+
+
+def _exposed(event: WorkflowEvent, details: bool) -> CustomEvent:
+    def shown(value: object) -> object:
+        if isinstance(value, BaseException):
+            return describe(value) if details else None
+        return value
+
+    fields = {name: shown(value) for name, value in vars(event).items() if not name.startswith("_")}
+    return custom_event(type(event).__name__, fields)

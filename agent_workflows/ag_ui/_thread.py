@@ -1,0 +1,332 @@
+"""A thread is a fold over its session's log.
+
+Every id comes from a sequence number, so any worker, at any time, makes the same messages and the same AG-UI events
+of the same log. Streaming, joining, replaying and reloading differ only in which of those events they send.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+from ag_ui.core import BaseEvent, CustomEvent, StepFinishedEvent, StepStartedEvent
+
+from agent_workflows import (
+    DeliveryRetriedEvent,
+    ExecutorCompletedEvent,
+    ExecutorEvent,
+    ExecutorFailedEvent,
+    ExecutorInvokedEvent,
+    ExternalRequest,
+    RequestInfoEvent,
+    SuperStepEvent,
+    WorkflowErrorEvent,
+    WorkflowEvent,
+    WorkflowOutputEvent,
+)
+from agent_workflows._json_values import JsonValueError, to_json
+from agent_workflows.ag_ui._errors import describe
+from agent_workflows.ag_ui._interrupts import call_of
+from agent_workflows.ag_ui._marker import Accepted, AgUiRequestEvent
+from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
+from agent_workflows.ag_ui._transcript import Transcript
+from agent_workflows.agents import (
+    AgentResponse,
+    AgentResponseUpdate,
+    ChatMessage,
+    ChatRole,
+    FunctionCallContent,
+    FunctionResultContent,
+    TextContent,
+    ToolApprovalRequestContent,
+)
+
+MAX_RESULT_SIZE = 64_000
+
+# An executor's sub-workflows, and then its id.
+Place = tuple[str, ...]
+
+
+@attrs.frozen
+class _Call:
+    """A model's call ids may repeat, so a client gets `id` instead."""
+
+    id: str
+    message_id: str
+    executor_id: str
+    places: frozenset[Place]
+    content: FunctionCallContent
+    request_id: str | None = None
+    result_id: str | None = None
+
+
+@attrs.frozen
+class Turn:
+    """An accepted request, with the calls that were open when its work began."""
+
+    number: int
+    accepted: Accepted
+    calls: tuple[_Call, ...]
+
+
+class Thread:
+    def __init__(self, prefix: str, first: int) -> None:
+        """`prefix` tells this session from a deleted one of the same id. `first` is the first event that is kept."""
+        self._prefix = prefix
+        self._count = 0
+        self.cursor = first - 1
+        self.pruned = first > 1
+        self.transcript = Transcript()
+        self.turns: list[Turn] = []
+        self.recorded_size = 0
+        self.result: object = None
+        self.error: str | None = None
+        self._calls: dict[str, _Call] = {}
+        # The agents' own message ids, and where each was first shown.
+        self._shown: dict[str, int] = {}
+        # Of the open superstep: running handlers, the message that each stream goes to, and who may have said it.
+        self._steps: dict[Place, int] = {}
+        self._streams: dict[tuple[str, str | None], str] = {}
+        self._voidable: dict[str, frozenset[Place]] = {}
+        if self.pruned:
+            note = "The earlier messages of this thread are no longer kept."
+            self.transcript.add(self.cursor, {"id": f"{prefix}-before-{first}", "role": "system", "content": note})
+
+    def copy(self) -> "Thread":
+        other = copy.copy(self)
+        vars(other).update({name: each.copy() for name, each in vars(self).items() if isinstance(each, dict | list)})
+        other.transcript = self.transcript.copy()
+        return other
+
+    def rewound(self, turn: Turn) -> "Thread":
+        """The thread just after an earlier request was accepted."""
+        other = Thread(self._prefix, 1)
+        other.cursor, other.pruned, other.transcript = turn.number, self.pruned, self.transcript.copy(turn.number)
+        other.turns = [each for each in self.turns if each.number <= turn.number]
+        other.recorded_size = self.recorded_size
+        other._calls = {call.id: call for call in turn.calls}
+        other._shown = {id: number for id, number in self._shown.items() if number < turn.number}
+        return other
+
+    def call_ids(self) -> dict[str, str]:
+        """The tool call that each request is about."""
+        return {call.request_id: call.id for call in self._calls.values() if call.request_id}
+
+    def reopen(self) -> list[BaseEvent]:
+        return [*(StepStartedEvent(step_name=name) for name in self._step_names()), *self.transcript.reopen()]
+
+    def closing(self) -> list[BaseEvent]:
+        """What ends all that is open, for a stream that stops here."""
+        return list(self.copy()._close_all()) if self._steps or self.transcript.open_ids() else []
+
+    def apply(self, event: WorkflowEvent) -> list[BaseEvent]:
+        self.cursor, self._count = event.sequence_number or self.cursor, 0
+        return list(self._translate(event))
+
+    def _translate(self, event: WorkflowEvent) -> Iterator[BaseEvent]:
+        if isinstance(event, AgUiRequestEvent):
+            yield from self._end_superstep()
+            self._accept(event.accepted)
+        elif isinstance(event, SuperStepEvent):
+            yield from self._end_superstep()
+        elif isinstance(event, WorkflowErrorEvent):
+            self.error = None if event.exception is None else describe(event.exception)
+            yield from self._close_all()
+        elif isinstance(event, ExecutorInvokedEvent):
+            yield from self._begin_step(_place(event))
+        elif isinstance(event, ExecutorCompletedEvent | ExecutorFailedEvent):
+            yield from self._end_step(_place(event))
+        elif isinstance(event, DeliveryRetriedEvent):
+            yield from self._void(event)
+        elif isinstance(event, RequestInfoEvent):
+            yield from self._ask(event.request)
+        elif isinstance(event, WorkflowOutputEvent):
+            yield from self._output(event)
+
+    def _new_id(self) -> str:
+        self._count += 1
+        return f"{self._prefix}-{self.cursor}-{self._count}"
+
+    def _accept(self, accepted: Accepted) -> None:
+        for message in accepted["messages"]:
+            self.transcript.add(self.cursor, {"id": self._new_id(), **message})
+            self._calls.pop(message.get("toolCallId", ""), None)
+        if accepted["kind"] != "resume":
+            self._calls = {}
+        self.turns.append(Turn(self.cursor, accepted, tuple(self._calls.values())))
+        self.recorded_size += len(as_bytes(accepted["previous"])) + 512
+        self.result = self.error = None
+
+    # Steps
+
+    def _step_names(self) -> list[str]:
+        return list(dict.fromkeys(".".join(place) for place in self._steps))
+
+    def _is_named(self, name: str) -> bool:
+        return any(".".join(place) == name for place in self._steps)
+
+    def _begin_step(self, place: Place) -> Iterator[BaseEvent]:
+        if not self._is_named(name := ".".join(place)):
+            yield StepStartedEvent(step_name=name)
+        self._steps[place] = self.cursor
+
+    def _end_step(self, place: Place) -> Iterator[BaseEvent]:
+        if self._steps.pop(place, None) is not None:
+            open_ids = self.transcript.open_ids()
+            yield from self.transcript.close(
+                *(id for id in open_ids if self._steps.keys().isdisjoint(self._voidable.get(id, ())))
+            )
+            if not self._is_named(name := ".".join(place)):
+                yield StepFinishedEvent(step_name=name)
+
+    def _close_all(self) -> Iterator[BaseEvent]:
+        yield from self.transcript.close(*self.transcript.open_ids())
+        yield from (StepFinishedEvent(step_name=name) for name in self._step_names())
+        self._steps = {}
+
+    def _end_superstep(self) -> Iterator[BaseEvent]:
+        yield from self._close_all()
+        self._streams, self._voidable = {}, {}
+        self._calls = {id: call for id, call in self._calls.items() if call.result_id is None}
+
+    def _void(self, event: DeliveryRetriedEvent) -> Iterator[BaseEvent]:
+        place, whole = _place(event), event.data is None
+        since = 0 if whole else self._steps.get(place, 0)
+        for id, places in self._voidable.items():
+            if (self.transcript.number_of(id) or 0) > since:
+                self._voidable[id] = places - {place}
+        void = [id for id, places in self._voidable.items() if not places]
+        for id in void:
+            del self._voidable[id]
+            yield from self.transcript.remove(id)
+        self._streams = {key: id for key, id in self._streams.items() if id not in void}
+        self._calls = {
+            id: attrs.evolve(call, result_id=None) if call.result_id in void else call
+            for id, call in self._calls.items()
+            if call.message_id not in void
+        }
+        if whole:
+            yield from self._end_step(place)
+        if void:
+            yield self.transcript.snapshot()
+
+    # What executors say
+
+    def _output(self, event: WorkflowOutputEvent) -> Iterator[BaseEvent]:
+        data = event.data
+        if isinstance(data, AgentResponseUpdate):
+            yield from self._show(event, data, live=True)
+        elif (messages := _chat_messages(data)) is not None:
+            # An orchestration's result repeats the conversation.
+            fresh = [each for each in messages if each.message_id not in self._shown]
+            for message in fresh:
+                if message.role in (ChatRole.ASSISTANT, ChatRole.TOOL):
+                    yield from self._show(event, message, live=False)
+        else:
+            if isinstance(data, str):
+                id = self._new_id()
+                yield from self.transcript.say(self.cursor, id, None, data) if data else ()
+                yield from self.transcript.close(id)
+                value: object = data
+            else:
+                yield (shown := custom_event("workflow_output", data))
+                value = shown.value if shown.name == "workflow_output" else None
+            if not event.is_intermediate():
+                self.result = value if len(as_bytes(value)) <= MAX_RESULT_SIZE else None
+
+    def _show(
+        self, event: WorkflowOutputEvent, said: AgentResponseUpdate | ChatMessage, live: bool
+    ) -> Iterator[BaseEvent]:
+        key, places = (event.executor_id, said.message_id), self._places(event)
+        if said.message_id and said.contents:
+            self._shown.setdefault(said.message_id, self.cursor)
+        id = self._streams.get(key) if live else None
+        for content in said.contents:
+            if isinstance(content, FunctionResultContent):
+                yield from self.transcript.close(id or "")
+                self._streams.pop(key, None)
+                id = None
+                yield from self._answer(event.executor_id, places, content, live)
+            elif isinstance(content, ToolApprovalRequestContent):
+                calls = self._open_calls(event.executor_id, places, content.tool_call.call_id)
+                if call := next((each for each in calls if each.request_id is None), None):
+                    self._calls[call.id] = attrs.evolve(call, request_id=content.request_id)
+            elif isinstance(content, FunctionCallContent) or (isinstance(content, TextContent) and content.text):
+                id = id or self._new_id()
+                if live:
+                    self._streams[key] = id
+                    self._voidable[id] = self._voidable.get(id, places) & places or places
+                if isinstance(content, TextContent):
+                    yield from self.transcript.say(self.cursor, id, said.author_name, content.text)
+                else:
+                    yield from self._call(_Call(self._call_id(content), id, event.executor_id, places, content))
+        if not live:
+            yield from self.transcript.close(id or "")
+
+    def _places(self, event: WorkflowOutputEvent) -> frozenset[Place]:
+        """An output that does not name its sub-workflow may be from any running executor of that id."""
+        if path := getattr(event, "subworkflow_path", None):
+            return frozenset([(*path, event.executor_id)])
+        return frozenset([place for place in self._steps if place[-1] == event.executor_id] or [(event.executor_id,)])
+
+    # Tool calls
+
+    def _call_id(self, content: FunctionCallContent) -> str:
+        return f"{content.call_id}-{self._new_id()}"
+
+    def _call(self, call: _Call) -> Iterator[BaseEvent]:
+        self._calls[call.id] = call
+        content = call.content
+        return self.transcript.call(self.cursor, call.message_id, call.id, content.name, content.arguments_json)
+
+    def _open_calls(self, executor_id: str, places: frozenset[Place], call_id: str) -> list[_Call]:
+        """The likeliest first."""
+        calls = [
+            call
+            for call in self._calls.values()
+            if call.content.call_id == call_id and call.result_id is None and call.executor_id in (executor_id, "")
+        ]
+        return sorted(calls, key=lambda call: places.isdisjoint(call.places))
+
+    def _answer(
+        self, executor_id: str, places: frozenset[Place], content: FunctionResultContent, live: bool
+    ) -> Iterator[BaseEvent]:
+        for call in self._open_calls(executor_id, places, content.call_id)[:1]:
+            id = self._new_id()
+            self._calls[call.id] = attrs.evolve(call, result_id=id)
+            if live:
+                self._voidable[id] = places
+            yield from self.transcript.result(self.cursor, id, call.id, content.result)
+
+    def _ask(self, request: ExternalRequest) -> Iterator[BaseEvent]:
+        """An interrupt about a tool names a call that the client has seen."""
+        content, id = call_of(request), request.request_id
+        if content is None or id in self.call_ids():
+            return
+        alike = [call for call in self._calls.values() if call.content == content and call.result_id is None]
+        if call := next((each for each in alike if each.request_id is None), None):
+            self._calls[call.id] = attrs.evolve(call, request_id=id)
+        else:
+            yield from self._call(_Call(self._call_id(content), self._new_id(), "", frozenset(), content, id))
+
+
+def custom_event(name: str, value: object) -> CustomEvent:
+    """A value that cannot be sent gives a `workflow_warning` in its place."""
+    try:
+        data = to_json(value)
+    except JsonValueError as error:
+        return CustomEvent(name="workflow_warning", value=f"A {name} event was left out. {error}")
+    if len(as_bytes(data)) > MAX_EVENT_SIZE:
+        return CustomEvent(name="workflow_warning", value=f"A {name} event was left out, as it is too large.")
+    return CustomEvent(name=name, value=data)
+
+
+def _place(event: ExecutorEvent) -> Place:
+    return (*event.subworkflow_path, event.executor_id)
+
+
+def _chat_messages(data: object) -> Iterable[ChatMessage] | None:
+    if isinstance(data, AgentResponse):
+        return data.messages
+    items: Sequence[Any] = data if isinstance(data, Sequence) and not isinstance(data, str | bytes) else [data]
+    return items if items and all(isinstance(each, ChatMessage) for each in items) else None
