@@ -47,7 +47,7 @@ async def _work(place: Place, workflows: list[Loaded]) -> None:
 @click.argument("reference", metavar="WORKFLOW", envvar=WORKFLOW_VARIABLE, required=False)
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
 @click.option("--port", type=_PORT, default=8000, show_default=True, metavar="PORT", help="0 takes any free port.")
-@click.option("--allow-unauthenticated", is_flag=True, help="Permit a host that is not loopback.")
+@click.option("--allow-unauthenticated", is_flag=True, help="Permit addresses and Host headers beyond loopback.")
 @options.place(owner_help="The owner of every thread. All callers act as this one owner.")
 def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bool, place: Place) -> Exit:
     """Host a workflow over AG-UI, and work on its sessions.
@@ -60,10 +60,16 @@ def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bo
             "requests. If a proxy or firewall guards the port, add --allow-unauthenticated."
         )
     with needs_extra("cli"):
+        from starlette.middleware.trustedhost import TrustedHostMiddleware
+
         from agent_workflows.ag_ui import create_app
 
     loaded = load(reference)
-    app = create_app(loaded.factory, environment=place.url, owner=place.owner)
+    owner = None if place.owner is None else lambda request: place.owner
+    app: Any = create_app(loaded.factory, environment=place.durable_url, owner=owner)
+    if not allow_unauthenticated:
+        # A web page can reach loopback by pointing its own name there.
+        app = TrustedHostMiddleware(app, ["localhost", "127.0.0.1", "[::1]", host])
     with _listen(host, port) as listener:
         _try_to_open(place=place, create=True)
         terminal.say(f"Serving {loaded.name} over AG-UI. Stop with Ctrl-C.")

@@ -16,6 +16,7 @@ from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
 
 ENVIRONMENT_VARIABLE = "AGENT_WORKFLOWS_ENVIRONMENT"
 DEFAULT_ENVIRONMENT = "sqlite:///agent-workflows.db"
+_IN_MEMORY = "sqlite:///:memory:"
 _MIN_PREFIX = 4
 
 
@@ -26,15 +27,19 @@ class Place:
     url_was_typed: bool
 
     @property
+    def durable_url(self) -> str:
+        """The commands use what only a durable environment has, in memory too."""
+        return _IN_MEMORY if self.url in ("memory:", "memory://") else self.url
+
+    @property
     def is_in_memory(self) -> bool:
-        return self.url.partition("?")[0] in ("memory:", "memory://", "sqlite:///:memory:")
+        return self.durable_url.partition("?")[0] == _IN_MEMORY
 
     def environment(
         self, workflows: Sequence[Loaded] = (), *, worker: bool = False, create: bool = False
     ) -> DurableExecutionEnvironment:
         """Not yet entered. Only with `create` may entering it make a database file."""
-        url = "sqlite:///:memory:" if self.url in ("memory:", "memory://") else self.url
-        environment = open_environment(url, [each.factory for each in workflows], worker=worker)
+        environment = open_environment(self.durable_url, [each.factory for each in workflows], worker=worker)
         assert isinstance(environment, DurableExecutionEnvironment)
         if not create:
             self._check_exists()
