@@ -1,0 +1,37 @@
+import pytest
+
+from tests.durable.processes import Processes
+from tests.environments import DURABLE, durable_url
+
+# Short, so that takeovers are quick. Temporal's must also cover a heartbeat's way to a busy server.
+LEASES = {"sqlite": 0.5, "temporal": 3}
+
+
+@pytest.fixture(params=DURABLE)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def patient_url(kind, request):
+    """Its lease outlasts the test, so nothing is ever taken over."""
+    return durable_url(kind, request) + ("&" if kind == "temporal" else "?") + "lease=3600"
+
+
+@pytest.fixture
+def url(kind, patient_url):
+    return f"{patient_url}&lease={LEASES[kind]}"
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Where the handlers of every process keep their log and look for their gates."""
+    monkeypatch.setenv("DURABLE_TEST_SCRATCH", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def processes(scratch, anyio_backend):
+    started = Processes(anyio_backend)
+    yield started
+    started.kill_all()

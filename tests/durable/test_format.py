@@ -1,0 +1,54 @@
+"""Databases that version 1 of the tables wrote open, and their sessions finish. Never write these fixtures again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from agent_workflows import RemoteError, RequestInfoEvent, open_environment
+from tests.durable.fixture_flow import claims
+from tests.durable.flows import history, outputs
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def old_url(kind, url, request):
+    if kind == "sqlite":
+        shutil.copy(FIXTURES / "sessions-1.sqlite3", url.removeprefix("sqlite:///").partition("?")[0])
+        return url
+
+    import psycopg
+
+    with psycopg.connect(request.getfixturevalue("postgres_url")) as connection:
+        connection.execute((FIXTURES / "sessions-1.sql").read_text())
+        # A copy must not share the original's task queues.
+        connection.execute("DELETE FROM public.agent_workflows_identity")
+    return url
+
+
+async def test_sessions_of_version_1_finish_without_repeating_what_was_done(old_url):
+    async with open_environment(old_url, [claims], worker=False) as root:
+        environment = root.for_owner("owner-a")
+        found = {each.session_id: each.status.value for each in await environment.list_sessions()}
+        assert found == {"paused": "paused", "failed": "failed", "mid-fan-out": "running", "unstarted": "running"}
+        error = (await history(environment, "failed"))[-1].exception
+        assert (type(error), error.type_name) == (RemoteError, "LookupError")
+        await environment.retry("failed")
+
+    async with open_environment(old_url, [claims]) as root:
+        for session_id, checked, priced in [
+            ("paused", "then", "then"),
+            ("failed", "now", "then"),
+            ("mid-fan-out", "now", "then"),
+            ("unstarted", "now", "now"),
+        ]:
+            events = []
+            async with await root.for_owner("owner-a").attach(claims(), session_id, after=0) as run:
+                async for event in run.watch_stream():
+                    events.append(event)
+                    if isinstance(event, RequestInfoEvent):
+                        assert event.request.data == f"checked {checked}, priced 12.50 {priced}"
+                        await run.send_response(event.request.create_response(True))
+            assert outputs(events) == [f"priced 12.50 {priced}", "paid"]
+            assert [event.sequence_number for event in events] == list(range(1, len(events) + 1))
