@@ -50,7 +50,7 @@ class _Sections(click.Group):
     cls=_Sections,
     commands=[each for commands in _SECTIONS.values() for each in commands],
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit codes: 0 finished, 1 failed or damaged, 2 refused, 3 paused, 4 cancelled, 5 environment trouble.",
+    epilog="Exit codes: 0 finished, 1 failed, 2 refused, 3 paused, 4 cancelled, 5 trouble.",
 )
 @click.version_option(package_name="agent-workflows-anyio")
 def cli() -> None:

@@ -52,7 +52,7 @@ class Follower:
         """`begin` stores the command. No work is done before it has, so a refused command changes nothing."""
         if self.place.is_in_memory and (self.detach or self.no_worker):
             raise UserError("No other process can work on a session in memory. Use sqlite:///runs.db.")
-        progress = Progress(quiet=self.quiet, as_json=self.as_json)
+        progress = Progress(self.loaded.workflow.reflect_ports(), quiet=self.quiet, as_json=self.as_json)
         with terminal.prints_aside(self.as_json):
             async with self.place.open(self.loaded, create=create) as environment, await begin(environment) as run:
                 signals = [] if self.detach else await self._see_through(environment, run, progress)
@@ -78,7 +78,7 @@ class Follower:
                         progress.show(event)
                 # Someone else may have answered, retried or restored since the watch ended.
                 session = await self.place.session(environment, run.session_id)
-                if session.status is SessionStatus.RUNNING:
+                if session.status is SessionStatus.RUNNING or run.pause_checkpoint not in (None, session.head):
                     continue
                 if not (self.can_ask and run.pending_requests and await self._answer(environment, run)):
                     break

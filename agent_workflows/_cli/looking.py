@@ -9,8 +9,6 @@ from agent_workflows._cli.loading import load
 from agent_workflows._cli.place import Place, find_checkpoint
 from agent_workflows.durable import SessionInfo, SessionStatus
 
-_SECTIONS = {"state": "State", "shared_state": "Shared state", "fields": "Saved fields", "answers": "Answers so far"}
-
 
 @click.command()
 @click.option(
@@ -99,7 +97,7 @@ async def show(place: Place, session_id: str, checkpoint: str | None, reference:
     terminal.line()
     if not reference and (requests or session.error):
         terminal.say(f"Add --workflow to see {'the schema of the answer' if requests else 'the traceback'}.", "dim")
-    return reports.print_next_step(place, session, requests, ["-w", reference or "WORKFLOW"])
+    return reports.print_next_step(place, session, requests, options.workflow_words(reference))
 
 
 async def _from_workflow(
@@ -143,8 +141,15 @@ def _print_checkpoint(view: CheckpointView, *, with_requests: bool) -> None:
         terminal.value(f"Next, {message['source'] or 'input'} -> {message['target']}", message["message"])
     for barrier in view.barriers:
         terminal.value(f"Barrier at {barrier['target']}", {key: barrier[key] for key in ("waiting_for", "arrived")})
-    for name, title in _SECTIONS.items():
-        if section := getattr(view, name):
+    ports = {each["id"] for each in view.nodes if each["kind"] == "port"}
+    sections = {
+        "State": view.state,
+        "Shared state": view.shared_state,
+        "Saved fields": {name: fields for name, fields in view.fields.items() if name not in ports},
+        "Answers so far": view.answers,
+    }
+    for title, section in sections.items():
+        if section:
             terminal.value(title, section)
     for request in view.requests if with_requests else ():
         reports.print_request(request | {"response_schema": None}, terminal.stdout)

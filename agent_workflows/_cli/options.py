@@ -79,6 +79,12 @@ def in_loop(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
     return run
 
 
+def workflow_words(reference: str | None) -> list[str]:
+    """What another command needs to name the same workflow."""
+    from_variable = reference is not None and reference == os.environ.get(WORKFLOW_VARIABLE)
+    return [] if from_variable else ["-w", reference or "WORKFLOW"]
+
+
 def or_from_variable(references: tuple[str, ...]) -> tuple[str, ...]:
     """Click would split the variable at spaces, which a path may hold."""
     return references or tuple(filter(None, [os.environ.get(WORKFLOW_VARIABLE)]))

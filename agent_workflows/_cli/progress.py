@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from rich.live import Live
@@ -25,9 +25,10 @@ from agent_workflows.agents import AgentResponse, AgentResponseUpdateEvent, Chat
 
 
 class Progress:
-    def __init__(self, *, quiet: bool, as_json: bool) -> None:
+    def __init__(self, ports: Collection[str], *, quiet: bool, as_json: bool) -> None:
         self.outputs: list[dict[str, Any]] = []
         self.has_news = False
+        self._ports = ports
         self._quiet = quiet
         self._as_json = as_json
         self._step = ""
@@ -46,7 +47,7 @@ class Progress:
     def __rich__(self) -> Spinner:
         """Called from Rich's own thread."""
         working = [f"{name}: {text}" if text else name for name, text in self._working.copy().items()]
-        text = terminal.styled(", ".join(working) or "waiting for a worker" * (not self.has_news))
+        text = terminal.styled(", ".join(working))
         text.truncate(terminal.stderr.width - 3)
         self._spinner.update(text=text)
         return self._spinner
@@ -61,7 +62,7 @@ class Progress:
             self._output(event)
         elif isinstance(event, WorkflowWarningEvent):
             terminal.say(f"Warning: {event.data}", "yellow")
-        elif isinstance(event, ExecutorEvent):
+        elif isinstance(event, ExecutorEvent) and (event.subworkflow_path or event.executor_id not in self._ports):
             self._executor(event)
 
     def _executor(self, event: ExecutorEvent) -> None:
@@ -89,7 +90,9 @@ class Progress:
         said = event.data.messages if isinstance(event.data, AgentResponse) else event.data
         if isinstance(said, list | tuple) and said and all(isinstance(each, ChatMessage) for each in said):
             data = "\n".join(f"{each.author_name or each.role.value}: {each.text}" for each in said if each.text)
+        # On a shared screen, only the console that draws the spinner can print around it.
+        to = terminal.stderr if sys.stdout.isatty() and sys.stderr.isatty() else terminal.stdout
         if isinstance(data, str):
-            terminal.paragraph(data)
+            terminal.paragraph(data, to=to)
         else:
-            terminal.line(terminal.compact(data))
+            terminal.line(terminal.compact(data), to=to)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from agent_workflows import ExternalRequest, StreamingRun
 from agent_workflows._cli import options, terminal, values
@@ -29,9 +28,8 @@ def _following(command: Callable[..., Coroutine[Any, Any, int]]) -> options.Comm
     @options.as_json
     @functools.wraps(command)
     def with_follower(reference: str | None, **rest: Any) -> Any:
-        typed = click.get_current_context().get_parameter_source("reference") is ParameterSource.COMMANDLINE
         own = {name: rest.pop(name) for name in ("place", "detach", "no_worker", "no_prompt", "quiet", "as_json")}
-        words = ["-w", reference] if typed and reference else []
+        words = options.workflow_words(reference)
         # Loaded outside the loop, as a script is.
         return options.in_loop(command)(follower=Follower(loaded=load(reference), workflow_words=words, **own), **rest)
 

@@ -73,14 +73,15 @@ def _read(file: str) -> Given:
 async def first_messages(workflow: Workflow, input: Given | None) -> list[object]:
     protocol = await workflow.describe_protocol()
     chat = is_chat_protocol(protocol)
-    types = [str, list[ChatMessage], ChatMessage] if chat else [Any] if protocol.accepts_all else protocol.accepts
+    types: Sequence[Any] = [Any] if protocol.accepts_all else protocol.accepts
+    if chat:
+        types = [str, list[ChatMessage]] if input and input.file else [str]
     if input is None:
-        raise UserError(f"Give the input with --input or --input-file.{_expected(types[:1] if chat else types)}")
+        raise UserError(f"Give the input with --input or --input-file.{_expected(types)}")
     message = _convert(input, types, "input")
     if not chat:
         return [message]
-    message = ChatMessage(ChatRole.USER, message) if isinstance(message, str) else message
-    return [message if isinstance(message, list) else [message], TurnToken(emit_events=True)]
+    return [[ChatMessage(ChatRole.USER, message)] if isinstance(message, str) else message, TurnToken(emit_events=True)]
 
 
 def response_to(request: ExternalRequest, answer: Given) -> ExternalResponse:

@@ -80,7 +80,7 @@ def test_a_cancelled_session_takes_no_answer_until_it_is_restored(shell):
 
 def test_an_agents_tool_call_is_approved_with_a_word(shell):
     shell.variables["AGENT_WORKFLOWS_WORKFLOW"] = "flows.py:clerk"
-    assert "refund" in shell("run", "--session", "a", "-i", "give it back", code=PAUSED).stderr
+    assert "refund" in shell("run", "--session", "a", "-i", "[urgent] give it back", code=PAUSED).stderr
     assert not (shell.directory / "refunded").exists()
     assert "Clerk: All settled." in shell("respond", "a", "-a", "yes").stdout
     assert (shell.directory / "refunded").read_text() == "5"
@@ -107,6 +107,16 @@ def test_a_question_can_be_left_waiting(shell, key, code):
     terminal.type(key) if key else terminal.process.send_signal(signal.SIGINT)
     assert terminal.wait() == code
     assert "agent-workflows respond a --answer JSON" in terminal.text
+
+
+def test_respond_asks_at_a_terminal_and_nowhere_else(shell):
+    shell.pause("a")
+    assert "--answer" in shell.refused("respond", "a", stdin=YES)
+    terminal = shell.at_terminal("respond", "a")
+    terminal.expect("Answer (")
+    terminal.type(f"{NO}\n")
+    assert terminal.wait() == FINISHED
+    assert "Kept 2 tea" in terminal.text
 
 
 def test_an_answer_typed_after_someone_elses_is_not_used(shell):
