@@ -34,6 +34,18 @@ class ProtocolDescriptor:
     sends: tuple[TypeSpec, ...]
     accepts_all: bool
 
+    def is_chat_protocol(self, allow_catch_all: bool = False) -> bool:
+        """Whether a list of chat messages and a `TurnToken` are both accepted. Needs the `agents` extra."""
+        from agent_workflows.agents._chat_protocol import is_chat_protocol
+
+        return is_chat_protocol(self, allow_catch_all)
+
+    def throw_if_not_chat_protocol(self, allow_catch_all: bool = False) -> None:
+        """Raise `ProtocolError` unless `is_chat_protocol`."""
+        from agent_workflows.agents._chat_protocol import throw_if_not_chat_protocol
+
+        throw_if_not_chat_protocol(self, allow_catch_all)
+
 
 @attrs.frozen
 class PortBinding(Generic[TRequest]):
