@@ -27,11 +27,18 @@ def claim_session(connection: Connection, key: bytes, lease: float) -> Claim | N
     return Claim(session, tables.read_inputs(connection, session), deliveries)
 
 
-def release_session(connection: Connection, key: bytes, epoch: int) -> None:
+def release_session(connection: Connection, key: bytes, epoch: int, spread: bool) -> None:
+    """Deliveries that are `spread` keep the lease, and those who run them renew it."""
     session = tables.lock_session(connection, key)
     if session is not None and session.epoch == epoch and session.claimed:
-        session.claimed = 0
+        session.claimed, session.lease_until = 0, session.lease_until if spread else 0
         tables.save_session(connection, session)
+
+
+def renew_leases(connection: Connection, held: list[tuple[bytes, int]], lease: float) -> None:
+    until = tables.now() + int(lease * 1000)
+    sql = "UPDATE agent_workflows_sessions SET lease_until = ? WHERE key = ? AND epoch = ? AND lease_until > 0"
+    connection.executemany(sql, [(until, *each) for each in sorted(held)])
 
 
 def claim_delivery(connection: Connection, key: bytes, epoch: int, node: bytes) -> Claim | None:

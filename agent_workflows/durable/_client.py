@@ -119,7 +119,7 @@ class Client:
         pinned: bool,
         answers: list[Answer],
         inputs: list[bytes],
-        batch: tables.EventBatch | None,
+        batch: list[tables.EventBatch],
         if_last: int | None,
     ) -> Receipt:
         return await self._do(

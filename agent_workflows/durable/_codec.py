@@ -98,8 +98,8 @@ class Codec:
         tree.pop("sequence_number", None)
         return tree
 
-    def batch(self, events: Sequence[WorkflowEvent]) -> EventBatch | None:
-        return batch_of([self.event_tree(event) for event in events])
+    def batch(self, events: Sequence[WorkflowEvent]) -> list[EventBatch]:
+        return batches_of([self.event_tree(event) for event in events])
 
     def load_events(self, last: int, data: bytes) -> list[WorkflowEvent]:
         what = f"The batch of events up to number {last}"
@@ -152,8 +152,14 @@ class Codec:
         return outcome
 
 
-def batch_of(trees: list[Tree], checkpoint_id: str | None = None) -> EventBatch | None:
-    return EventBatch(len(trees), _seal(trees), checkpoint_id) if trees else None
+def batches_of(trees: list[Tree], checkpoint_id: str | None = None) -> list[EventBatch]:
+    """One, unless the events are too large together. `checkpoint_id` goes with the last."""
+    try:
+        return [EventBatch(len(trees), _seal(trees), checkpoint_id)] if trees else []
+    except CheckpointLimitError:
+        if len(trees) == 1:
+            raise
+    return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint_id)
 
 
 def dump_texts(texts: list[str]) -> bytes | None:

@@ -33,8 +33,9 @@ class Address:
         return session
 
     def lock(self, connection: Connection) -> Session:
-        connection.lock(self.key)
-        return self.read(connection)
+        if (session := tables.lock_session(connection, self.key)) is None:
+            raise self.missing()
+        return session
 
 
 def owner_key(owner: str | None) -> bytes:
@@ -70,7 +71,7 @@ def start(
     workflow: str,
     graph: bytes,
     inputs: list[bytes],
-    events: EventBatch | None,
+    events: list[EventBatch],
     if_last: int | None,
 ) -> Receipt:
     """Begin at the start executor with no state. Earlier runs of the session stay in its history."""
@@ -97,7 +98,7 @@ def send(
     pinned: bool,
     answers: list[Answer],
     messages: list[bytes],
-    events: EventBatch | None,
+    events: list[EventBatch],
     if_last: int | None,
 ) -> Receipt:
     """`checked` is the session as the answers found it. If `pinned`, it must still be at that pause."""
@@ -130,7 +131,7 @@ def restore(
     answered: list[tuple[str, bytes]],
     pending: list[tuple[str, bytes]],
     notes: bytes | None,
-    events: EventBatch | None,
+    events: list[EventBatch],
 ) -> Receipt:
     try:
         session = address.lock(connection)
@@ -147,7 +148,7 @@ def restore(
     return _finish(connection, session, events)
 
 
-def cancel(connection: Connection, address: Address, events: EventBatch | None, if_last: int | None) -> Receipt:
+def cancel(connection: Connection, address: Address, events: list[EventBatch], if_last: int | None) -> Receipt:
     session = address.lock(connection)
     check_last(session, if_last)
     _drop_work(connection, session)
@@ -164,14 +165,14 @@ def retry(connection: Connection, address: Address) -> Receipt:
         (tables.AGAIN, session.key, tables.DONE),
     )
     session.status, session.error, session.crashes = tables.RUNNING, None, 0
-    return _finish(connection, session, None)
+    return _finish(connection, session, [])
 
 
 def go_on(connection: Connection, address: Address) -> Receipt:
     session = address.lock(connection)
     if session.status == tables.HALTED:
         session.status, session.starting = tables.RUNNING, 1
-    return _finish(connection, session, None)
+    return _finish(connection, session, [])
 
 
 def delete(connection: Connection, address: Address) -> list[str]:
@@ -199,7 +200,7 @@ def _go_to(connection: Connection, session: Session, head: str | None, graph: by
     session.branch, session.head, session.graph, session.starting, session.notes = new_branch(), head, graph, 1, None
 
 
-def _finish(connection: Connection, session: Session, events: EventBatch | None) -> Receipt:
+def _finish(connection: Connection, session: Session, events: list[EventBatch]) -> Receipt:
     after = session.last_event
     tables.append_events(connection, session, events)
     tables.save_session(connection, session)

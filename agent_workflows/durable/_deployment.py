@@ -3,19 +3,21 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 
-from agent_workflows._errors import ConfigurationError, RunStateError
+from agent_workflows._errors import CheckpointStoreError, ConfigurationError, RunStateError
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows.durable import _tables as tables
 from agent_workflows.durable._catalog import Catalog, Factory
+from agent_workflows.durable._claims import Claim, claim_session
 from agent_workflows.durable._codec import Errors
 from agent_workflows.durable._commands import Receipt
 from agent_workflows.durable._manager import SessionStore
-from agent_workflows.durable._monitor import Monitor
+from agent_workflows.durable._monitor import POLL_INTERVAL, Monitor
+from agent_workflows.durable._stepper import Placement
 from agent_workflows.durable._tables import Session
 from agent_workflows.durable._worker import Worker
 
@@ -54,11 +56,14 @@ class Deployment(ABC):
     async def running(self) -> AsyncIterator[None]:
         """To be left without an exception, so that the caller's own does not pass through the task group."""
         self.monitor = Monitor(self.database)
-        worker = Worker(self.database, self.store, self.catalog, self.errors, self.monitor, self._max_crashes)
+        worker = Worker(
+            self.database, self.store, self.catalog, self.errors, self.monitor, self.lease, self._max_crashes
+        )
+        self._worker = worker
         try:
             await self.database.open()
             async with self.placing(worker if self._works else None) as background, anyio.create_task_group() as group:
-                for task in (self.monitor.run, *background):
+                for task in (self.monitor.run, worker.keep_leases, *background):
                     group.start_soon(task)
                 self.entered = True
                 try:
@@ -82,6 +87,26 @@ class Deployment(ABC):
         if session.status == tables.RUNNING:
             await self.wake(session)
         return receipt
+
+    async def work_on(self, key: bytes) -> NoReturn:
+        def is_free(session: Session | None) -> bool:
+            if session is None or session.status != tables.RUNNING:
+                return False
+            return session.workflow_name in self.catalog.samples and not self._worker.is_taken(session)
+
+        def claim(connection: Connection) -> Claim | None:
+            return claim_session(connection, key, self.lease) if is_free(tables.lock_session(connection, key)) else None
+
+        while True:
+            self.check_entered()
+            claimed = None
+            with contextlib.suppress(CheckpointStoreError):
+                if is_free(await self.database.read(lambda connection: tables.read_session(connection, key))):
+                    with anyio.CancelScope(shield=True):  # a stored claim must reach the code that gives it back
+                        claimed = await self.database.write(claim)
+            if claimed is not None:
+                await self._worker.advance(claimed, Placement())
+            await anyio.sleep(POLL_INTERVAL)
 
     @abstractmethod
     def placing(self, worker: Worker | None) -> contextlib.AbstractAsyncContextManager[Sequence[Task]]:

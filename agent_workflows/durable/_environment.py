@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Self
+from typing import NoReturn, Self
 
 import anyio
 
@@ -167,7 +167,7 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
             async with self._client(self.get_workflow(session.workflow_name), session_id) as client:
                 await client.cancel(events, if_last)
         else:
-            await self._deployment.command(lambda connection: commands.cancel(connection, address, None, if_last))
+            await self._deployment.command(lambda connection: commands.cancel(connection, address, [], if_last))
 
     async def retry(self, session_id: str) -> int:
         """Run the deliveries that failed again, and not their siblings. Returns the sequence number before that.
@@ -176,6 +176,14 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
         """
         address = self._address(session_id)
         return (await self._deployment.command(lambda connection: commands.retry(connection, address))).after
+
+    async def work_on(self, session_id: str) -> NoReturn:
+        """Be a worker for this one session, which need not exist yet, until cancelled.
+
+        It is for an environment with `worker=False` that should see its own session through, and take on no other.
+        It works only while no other worker does, and hands the session back when it is cancelled.
+        """
+        await self._deployment.work_on(self._address(session_id).key)
 
     def _scoped(self, owner: str) -> Self:
         scoped = copy.copy(self)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import anyio
 
 from agent_workflows._checkpoints.encoder import Tree
-from agent_workflows._errors import CheckpointStoreError
+from agent_workflows._errors import CheckpointLimitError, CheckpointStoreError
 from agent_workflows._execution.event_queue import Signal
 from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows.durable import _tables as tables
-from agent_workflows.durable._codec import Codec, batch_of
+from agent_workflows.durable._codec import Codec, batches_of
 from agent_workflows.durable._errors import ReplacedError
 from agent_workflows.durable._tables import Delivery, Session
 
@@ -91,7 +91,7 @@ class Journal:
     async def _flush(self) -> None:
         try:
             await self.write()
-        except CheckpointStoreError:
+        except (CheckpointStoreError, CheckpointLimitError):
             # The write that ends the delivery meets the same refusal, and deals with it.
             await anyio.sleep(1)
 
@@ -115,7 +115,7 @@ class Journal:
                 return Written(self.session, [])
             waiting, changes = self._events, self._changes
             sizes = len(waiting), len(changes)
-            batch = batch_of(waiting + (events or []), checkpoint_id)
+            batch = batches_of(waiting + (events or []), checkpoint_id)
             self._in_doubt = True
             written = await self._insist(self._transaction(batch, [*changes, change] if change else [*changes]))
             self._in_doubt = False
@@ -126,7 +126,7 @@ class Journal:
         finally:
             self._lock.release()
 
-    def _transaction(self, batch: tables.EventBatch | None, changes: list[Change]) -> Callable[[Connection], Written]:
+    def _transaction(self, batch: list[tables.EventBatch], changes: list[Change]) -> Callable[[Connection], Written]:
         self._serial += 1
         serial, mine = self._serial, self._delivery
 

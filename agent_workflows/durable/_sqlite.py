@@ -36,9 +36,8 @@ class _Leases(Deployment):
     @contextlib.asynccontextmanager
     async def placing(self, worker: Worker | None) -> AsyncIterator[Sequence[Task]]:
         self._work_arrived, self._hinted = Signal(), False
-        self._held: dict[int, bytes] = {}
         self._next_suspect_at = 0.0
-        yield [] if worker is None else [functools.partial(self._take_sessions, worker), self._renew_leases]
+        yield [] if worker is None else [functools.partial(self._take_sessions, worker)]
 
     async def wake(self, session: Session) -> None:
         self._hinted = True
@@ -63,28 +62,22 @@ class _Leases(Deployment):
         with anyio.CancelScope(shield=True):  # every claim that is stored must reach the task that gives it back
             claims = await self.database.write(self._claim)
             for claim in claims:
-                self._held[claim.session.epoch] = claim.session.key
-                group.start_soon(self._work, worker, claim)
+                group.start_soon(worker.advance, claim, Placement())
         self._hinted |= len(claims) == _CLAIMS_AT_ONCE
         await anyio.lowlevel.checkpoint_if_cancelled()
-
-    async def _work(self, worker: Worker, claim: Claim) -> None:
-        try:
-            await worker.advance(claim, Placement())
-        finally:
-            del self._held[claim.session.epoch]
 
     def _available(self, connection: Connection) -> list[tuple[bytes, int]]:
         """A session that this worker is on is its own, even if a busy moment has let the lease run out."""
         names, now = [encode_text(name) for name in self.catalog.samples], tables.now()
-        room = min(_CLAIMS_AT_ONCE, MAX_SESSIONS_PER_WORKER - len(self._held))
+        held = set(self._worker.held)
+        room = min(_CLAIMS_AT_ONCE, MAX_SESSIONS_PER_WORKER - len(held))
         rows = connection.execute(
-            f"""SELECT key, crashes + claimed, claimed, epoch FROM agent_workflows_sessions
-            WHERE status = 'running' AND (claimed = 0 OR lease_until <= ?) AND (crashes + claimed < ? OR ?)
+            f"""SELECT key, crashes + claimed, epoch FROM agent_workflows_sessions
+            WHERE status = 'running' AND lease_until <= ? AND (crashes + claimed < ? OR ?)
             AND workflow IN ({", ".join("?" * len(names))}) ORDER BY created LIMIT ?""",
-            (now, _SUSPECT, now >= self._next_suspect_at, *names, room + len(self._held)),
+            (now, _SUSPECT, now >= self._next_suspect_at, *names, room + len(held)),
         )
-        return [(key, crashes) for key, crashes, claimed, epoch in rows if not (claimed and epoch in self._held)][:room]
+        return [(key, crashes) for key, crashes, epoch in rows if (key, epoch) not in held][: max(room, 0)]
 
     def _claim(self, connection: Connection) -> list[Claim]:
         claims: list[Claim] = []
@@ -96,18 +89,6 @@ class _Leases(Deployment):
                 self._next_suspect_at = tables.now() + self.lease * 1000
             claims += filter(None, [claim_session(connection, key, self.lease)])
         return claims
-
-    async def _renew_leases(self) -> None:
-        def renew(connection: Connection, held: list[tuple[int, bytes]]) -> None:
-            until = tables.now() + int(self.lease * 1000)
-            sql = "UPDATE agent_workflows_sessions SET lease_until = ? WHERE epoch = ? AND key = ? AND claimed = 1"
-            connection.executemany(sql, [(until, *each) for each in held])
-
-        while True:
-            await anyio.sleep(self.lease / 4)
-            if self._held:
-                with contextlib.suppress(CheckpointStoreError):
-                    await self.database.write(functools.partial(renew, held=list(self._held.items())))
 
 
 class SqliteExecutionEnvironment(DurableExecutionEnvironment):

@@ -132,14 +132,15 @@ _MUTABLE.remove("created")
 _UPDATE = f"UPDATE agent_workflows_sessions SET {', '.join(f'{name} = ?' for name in _MUTABLE)} WHERE key = ?"
 
 
-def read_session(connection: Connection, key: bytes) -> Session | None:
-    rows = connection.execute(f"{SELECT_SESSIONS} WHERE key = ?", (key,))
+def read_session(connection: Connection, key: bytes, suffix: str = "") -> Session | None:
+    rows = connection.execute(f"{SELECT_SESSIONS} WHERE key = ?{suffix}", (key,))
     return Session(*rows[0]) if rows else None
 
 
 def lock_session(connection: Connection, key: bytes) -> Session | None:
+    """The key's lock covers a session that does not exist yet. The row's keeps a lease's renewal from being undone."""
     connection.lock(key)
-    return read_session(connection, key)
+    return read_session(connection, key, " FOR UPDATE" if connection.dialect == "postgres" else "")
 
 
 def save_session(connection: Connection, session: Session) -> None:
@@ -165,8 +166,8 @@ class EventBatch(NamedTuple):
     checkpoint_id: str | None = None
 
 
-def append_events(connection: Connection, session: Session, batch: EventBatch | None) -> None:
-    if batch is not None:
+def append_events(connection: Connection, session: Session, batches: list[EventBatch]) -> None:
+    for batch in batches:
         session.last_event += batch.size
         connection.execute(
             "INSERT INTO agent_workflows_events VALUES (?, ?, ?, ?)",

@@ -1,6 +1,7 @@
 """Does the work on a claimed session or delivery, whoever placed it in this process."""
 
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from agent_workflows._graph.events import WorkflowErrorEvent
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows.durable import _claims as claims
+from agent_workflows.durable import _tables as tables
 from agent_workflows.durable._catalog import Catalog
 from agent_workflows.durable._claims import Claim
 from agent_workflows.durable._codec import Codec, Errors
@@ -39,29 +41,34 @@ class Worker:
         catalog: Catalog,
         errors: Errors,
         monitor: Monitor,
+        lease: float,
         max_crashes: int,
     ) -> None:
         self._database = database
         self._catalog = catalog
         self._errors = errors
         self._monitor = monitor
+        self._lease = lease
         self._max_crashes = max_crashes
+        # The key and epoch of each claim that is being worked on.
+        self.held: list[tuple[bytes, int]] = []
         self.warm = WarmSessions(catalog, store, errors)
 
     async def advance(self, claim: Claim, placement: Placement) -> Progress:
         """The claim is over afterwards, however this ends."""
         session = claim.session
+        to_spread: list[bytes] = []
 
         async def work(journal: Journal) -> Progress:
             if lost := self._lost(session.crashes):
                 raise lost
             async with self.warm.borrow(session) as warm:
                 journal.codec = warm.codec
-                to_spread = await Stepper(journal, warm, claim).advance(placement)
+                to_spread[:] = await Stepper(journal, warm, claim).advance(placement)
             return Progress(journal.session.status != RUNNING, to_spread)
 
         def release(connection: Connection) -> None:
-            claims.release_session(connection, session.key, session.epoch)
+            claims.release_session(connection, session.key, session.epoch, bool(to_spread))
 
         return await self._fenced(session, None, work, release) or Progress(False, [])
 
@@ -78,6 +85,18 @@ class Worker:
 
         await self._fenced(session, row, work, release, release_when_done=False)
 
+    async def keep_leases(self) -> None:
+        while True:
+            await anyio.sleep(self._lease / 4)
+            if self.held:
+                renew = functools.partial(claims.renew_leases, held=list(set(self.held)), lease=self._lease)
+                with contextlib.suppress(CheckpointStoreError):
+                    await self._database.write(renew, idempotent=True)
+
+    def is_taken(self, session: Session) -> bool:
+        """A session that this worker is on is its own, even if a busy moment has let the lease run out."""
+        return session.lease_until > tables.now() or (session.key, session.epoch) in self.held
+
     async def _fenced(
         self,
         session: Session,
@@ -90,6 +109,7 @@ class Worker:
         codec = Codec(self._catalog.sample(session.workflow_name)._derive(Registry), self._errors)
         journal = Journal(self._database, session, codec, self._monitor.changed, delivery)
         result, held = None, True
+        self.held.append((session.key, session.epoch))
         try:
             with anyio.CancelScope() as scope, self._monitor.working(session.key, session.epoch, scope):
                 async with anyio.create_task_group() as group:
@@ -100,7 +120,12 @@ class Worker:
                     except Exception as error:
                         held = await self._give_up(journal, _first(error))
                     group.cancel_scope.cancel()
+        except BaseExceptionGroup as group_error:
+            # A handler that exits the process has killed its worker, and that must be counted.
+            held = held and group_error.subgroup(SystemExit) is None
+            raise
         finally:
+            self.held.remove((session.key, session.epoch))
             if held:
                 # If even this fails, the claim runs out and counts as a crash.
                 with anyio.CancelScope(shield=True), contextlib.suppress(CheckpointStoreError):

@@ -84,7 +84,7 @@ def joining() -> Workflow:
 
 
 def acting(name: str, act: Callable[[str, WorkflowContext], bool], options: ExecutorOptions | None = None) -> Workflow:
-    """Its second step writes state, calls `act`, waits for ever if that says so, and yields how often it has written."""
+    """Its second step writes state, waits for ever if `act` says so, and yields how often it has written."""
 
     async def first(message: str, context: WorkflowContext) -> str:
         if message == "halt":

@@ -97,7 +97,7 @@ class Temporal(Sqlite):
 
 DURABLE_CANNOT_APPLY = {
     "checkpoint_disabled": "a durable environment always has checkpoints",
-    "checkpoint_restore_in_place": "unsaved fields: a restore builds the executors anew, so an unsaved count starts over",
+    "checkpoint_restore_in_place": "unsaved fields: a restore builds the executors anew, so their counts start over",
 }
 
 MODES = {"off_thread": OffThread, "lockstep": Lockstep, "sqlite": Sqlite, "temporal": Temporal}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -51,6 +52,8 @@ class Bridge:
     def __init__(self, server: Server, lease: float) -> None:
         self._server = server
         self._lease = lease
+        # A host whose loop is blocked does no work, so this loop must not vouch for it.
+        self.host_seen_at = time.monotonic()
         self._calls = Workers(16)
         self._thread = contextlib.ExitStack()
         self._workers: list[tuple[Worker, asyncio.Task[None]]] = []
@@ -149,7 +152,8 @@ class Bridge:
             raise _elsewhere("This worker is stopping.") from None
         try:
             while not (await asyncio.wait([result], timeout=self._lease / 4))[0]:
-                activity.heartbeat()
+                if time.monotonic() - self.host_seen_at < self._lease / 2:
+                    activity.heartbeat()
         finally:
             result.cancel()
         if result.cancelled():

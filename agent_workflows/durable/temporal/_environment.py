@@ -6,8 +6,9 @@ command; should the caller die in between, or Temporal be down, any worker's swe
 
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 import anyio
@@ -53,8 +54,9 @@ class _Placed(Deployment):
         await self._wake(session.key, session.workflow_name)
 
     async def _wake(self, key: bytes, workflow: str) -> bool:
-        workflow_id = f"agent-workflows/{self._identity}/{key.hex()}"
-        return await self._bridge.wake(workflow_id, self._queue(workflow), key.hex())
+        # The queue is in the id, so that a workflow left open on a queue without workers stands in nobody's way.
+        queue = self._queue(workflow)
+        return await self._bridge.wake(f"{queue}/{key.hex()}", queue, key.hex())
 
     def _queue(self, workflow: str) -> str:
         """One for each database and workflow, so that no worker is given a session that it cannot run."""
@@ -67,19 +69,27 @@ class _Placed(Deployment):
                 portal, functools.partial(self._advance, worker), functools.partial(self._deliver, worker)
             )
             await self._bridge.start_workers([self._queue(name) for name in self.catalog.samples], activities)
-            await anyio.sleep_forever()
+            while True:
+                self._bridge.host_seen_at = time.monotonic()
+                await anyio.sleep(self.lease / 8)
 
     async def _advance(self, worker: Worker, key: str) -> list[Any]:
         """Whether to come again, and the epoch and deliveries to spread before that."""
 
-        def claim(connection: Connection) -> claims.Claim | None:
+        def claim(connection: Connection) -> claims.Claim | Literal["taken"] | None:
             found = tables.lock_session(connection, bytes.fromhex(key))
-            if found is not None and found.workflow_name not in self.catalog.samples:
-                return None  # It was started again with another workflow, whose workers' sweep will find it.
-            return claims.claim_session(connection, bytes.fromhex(key), self.lease)
+            if found is None or found.workflow_name not in self.catalog.samples:
+                return None  # It may have been started again with another workflow, which has its own queue.
+            if found.claimed and worker.is_taken(found):
+                return "taken"  # by `work_on`, or by a worker that Temporal gave up on a moment before its lease ends
+            return claims.claim_session(connection, found.key, self.lease)
 
-        with anyio.CancelScope(shield=True):  # a claim that is stored must reach the code that gives it back
-            claimed = await self.database.write(claim, idempotent=True)
+        while True:
+            with anyio.CancelScope(shield=True):  # a claim that is stored must reach the code that gives it back
+                claimed = await self.database.write(claim, idempotent=True)
+            if not isinstance(claimed, str):
+                break
+            await anyio.sleep(min(self.lease / 8, 0.25))
         if claimed is None:
             return [False, "", []]
         progress = await worker.advance(claimed, Placement(anyio.current_time() + _SLICE, spread=True))
@@ -101,23 +111,19 @@ class _Placed(Deployment):
         names = [encode_text(name) for name in self.catalog.samples]
 
         def overdue(connection: Connection) -> list[tuple[bytes, bytes]]:
-            now, lease = tables.now(), int(self.lease * 1000)
             return connection.execute(
-                f"""UPDATE agent_workflows_sessions SET lease_until = ? WHERE key IN (
-                    SELECT key FROM agent_workflows_sessions
-                    WHERE status = 'running' AND updated < ? AND lease_until < ?
-                    AND workflow IN ({", ".join("?" * len(names))})
-                    ORDER BY lease_until LIMIT 500 FOR UPDATE SKIP LOCKED
-                ) RETURNING key, workflow""",
-                (now + 2 * lease, now - lease, now, *names),
+                f"""SELECT key, workflow FROM agent_workflows_sessions
+                WHERE status = 'running' AND updated < ? AND lease_until < ?
+                AND workflow IN ({", ".join("?" * len(names))}) ORDER BY random() LIMIT 200""",
+                (tables.now() - int(self.lease * 1000), tables.now(), *names),
             )
 
         while True:
             with contextlib.suppress(CheckpointStoreError):
-                for key, workflow in await self.database.write(overdue, idempotent=True):
+                for key, workflow in await self.database.read(overdue):
                     if not await self._wake(key, decode_text(workflow)):
                         break
-            await anyio.sleep(self.lease / 2)
+            await anyio.sleep(self.lease)
 
 
 class TemporalExecutionEnvironment(DurableExecutionEnvironment):
