@@ -125,6 +125,9 @@ OutputTag.INTERMEDIATE = OutputTag("intermediate")
 class WorkflowOutputEvent(WorkflowEvent):
     """An output executor yielded `data`."""
 
+    subworkflow_path: tuple[str, ...] = ()
+    """For an agent's response or update, the ids of the sub-workflows that the agent is inside, outermost first."""
+
     _once: ClassVar[bool] = True
 
     def __init__(self, data: Any, executor_id: str, tags: OutputTag | Iterable[OutputTag] | None = None) -> None:

@@ -93,7 +93,10 @@ class DeliveryContext(WorkflowContext):
         # Agents' responses make their own events, which are shown whoever yields them.
         own_event = getattr(type(output), "__output_event__", None)
         if own_event is not None:
-            self.emit(own_event(output, self.node.id, self.node.tags))
+            event = own_event(output, self.node.id, self.node.tags)
+            if self.node.parents:
+                event.subworkflow_path = self.node.parents
+            self.emit(event)
             if self.node.host is not None and self.node.tags == frozenset():
                 await lift_output(self.step, self.outcome, self.node, output, self.outgoing_trace)
         elif self.instance.protocol.yields.accepts(output):
