@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ def approval():
 
 
 def gated():
-    """Its middle step reports progress, and then waits for the gate that the message names."""
+    """Its middle step reports progress, then waits for the gate that the message names. "blocking" blocks its loop."""
 
     async def first(gate, context):
         log("first", context)
@@ -113,6 +114,8 @@ def gated():
     async def wait(gate, context):
         log("wait", context)
         await context.add_event(Progress(os.getpid()))
+        while gate == "blocking" and not is_open(os.getpid()):
+            time.sleep(0.01)
         try:
             await until(lambda: is_open(gate) or is_open(os.getpid()))
         except anyio.get_cancelled_exc_class():

@@ -112,6 +112,16 @@ async def test_a_worker_that_is_thawed_after_a_takeover_commits_nothing(url, pro
     assert len({call.key for call in calls("wait")}) == 1
 
 
+async def test_a_handler_that_blocks_its_loop_loses_the_session(url, processes):
+    async with open_environment(url, [flows.gated], worker=False) as environment:
+        await environment.submit(flows.gated(), "s", messages=["blocking"])
+        await processes.start(url, flows.gated)
+        await until(lambda: calls("wait"))
+        heir = processes.spawn(url, flows.gated)
+        open_gate(heir.pid)
+        assert await outputs_when_idle(environment, "s") == [heir.pid]
+
+
 async def test_a_takeover_keeps_the_idempotency_key_and_voids_the_dead_attempt(url, processes):
     async with open_environment(url, [flows.gated], worker=False) as environment:
         first = await processes.start(url, flows.gated)

@@ -205,6 +205,19 @@ async def test_a_session_waits_for_a_worker_of_its_own_workflow(patient_url, scr
             assert len(await outputs_when_idle(caller, "waiting")) == 1
 
 
+async def test_work_on_takes_one_session_and_no_other(patient_url, scratch):
+    open_gate("go")
+    async with open_environment(patient_url, [flows.gated], worker=False) as root, anyio.create_task_group() as group:
+        mine, theirs = root.for_owner("owner-a"), root.for_owner("owner-b")
+        group.start_soon(mine.work_on, "s")
+        for scope, session_id in [(theirs, "s"), (mine, "other"), (mine, "s")]:
+            await scope.submit(flows.gated(), session_id, messages=["go"])
+        assert len(await outputs_when_idle(mine, "s")) == 1
+        assert len(await root.list_sessions(SessionStatus.RUNNING, all_owners=True)) == 2
+        group.cancel_scope.cancel()
+    assert len(calls("first")) == 1
+
+
 async def test_a_cancelled_id_can_start_a_workflow_that_other_workers_run(url, scratch):
     async with open_environment(url, [flows.gated, approval], worker=False) as caller:
         await caller.submit(flows.gated(), "s", messages=["never"])
