@@ -1,0 +1,176 @@
+"""What a session is doing, worked out from its last events and its checkpoint."""
+
+import json
+import traceback
+from collections.abc import Iterable
+from typing import Any
+
+from agent_workflows import (
+    CheckpointInfo,
+    CheckpointView,
+    ExecutorCompletedEvent,
+    ExecutorEvent,
+    ExecutorFailedEvent,
+    ExecutorInvokedEvent,
+    ExternalRequest,
+    ExternalResponse,
+    RemoteError,
+    RequestInfoEvent,
+    SuperStepCompletedEvent,
+    SuperStepEvent,
+    SuperStepStartedEvent,
+    WorkflowErrorEvent,
+    WorkflowEvent,
+    WorkflowOutputEvent,
+    WorkflowStartedEvent,
+)
+from agent_workflows._inspector.graphs import key_of
+from agent_workflows._json_values import to_json
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
+
+SHOWN_EVENTS = 100
+_WINDOWS = (SHOWN_EVENTS, 1000, 5000)
+_MAX_TEXT = 2000
+
+
+async def read_last_events(environment: DurableExecutionEnvironment, info: SessionInfo) -> list[WorkflowEvent]:
+    """Enough to show, and those of the last superstep unless it has very many."""
+    events: list[WorkflowEvent] = []
+    end = info.last_sequence_number
+    for window in _WINDOWS:
+        start = after = max(info.last_sequence_number - window, info.first_sequence_number - 1, 0)
+        earlier: list[WorkflowEvent] = []
+        while after < end and (page := await environment.read_events(info.session_id, after)):
+            earlier += page[: end - after]
+            after += len(page)
+        events, end = earlier + events, start
+        if any(isinstance(each, SuperStepEvent) for each in events):
+            break
+    return events
+
+
+def lit_at(view: CheckpointView) -> dict[str, str]:
+    """The state of each executor that has one, as of a checkpoint."""
+    return dict.fromkeys(_receivers(view), "next") | {each["executor"]: "waiting" for each in view.requests}
+
+
+def lit_now(
+    status: SessionStatus, events: list[WorkflowEvent], head: CheckpointView | None, requests: list[dict[str, Any]]
+) -> dict[str, str]:
+    """The state of each executor that has one: running, failed, waiting or next."""
+    if status in (SessionStatus.IDLE, SessionStatus.CANCELLED):
+        return {}
+    step = _open_step(events, head) if status in (SessionStatus.RUNNING, SessionStatus.FAILED) else {}
+    lit = dict.fromkeys(_receivers(head) if head else (), "next") | step
+    if status is SessionStatus.FAILED:
+        # A failure in a hook or an edge names no executor, and without the code there are no events.
+        if "failed" not in lit.values() and len(lit) == 1:
+            return dict.fromkeys(lit, "failed")
+        return {key: "next" if state == "running" else state for key, state in lit.items() if state != "done"}
+    waiting = {each["executor"]: "waiting" for each in requests if each["executor"]}
+    return waiting | {key: "next" if state == "failed" else state for key, state in lit.items() if state != "done"}
+
+
+def _open_step(events: list[WorkflowEvent], head: CheckpointView | None) -> dict[str, str]:
+    """Empty unless the last superstep follows `head`: a restore leaves one open that will never end."""
+    states: dict[str, str] = {}
+    steps = [each.step_number for each in events if isinstance(each, SuperStepEvent)]
+    if head and steps and steps[-1] != head.step + 1:
+        return states
+    for event in events:
+        if isinstance(event, SuperStepStartedEvent | SuperStepCompletedEvent):
+            states.clear()
+        elif isinstance(event, ExecutorInvokedEvent):
+            states[_key(event)] = "running"
+        elif isinstance(event, ExecutorCompletedEvent):
+            states[_key(event)] = "done"
+        elif isinstance(event, ExecutorFailedEvent):
+            states[_key(event)] = "failed"
+    return states
+
+
+def _key(event: ExecutorEvent) -> str:
+    return key_of(*event.subworkflow_path, event.executor_id)
+
+
+def _receivers(view: CheckpointView) -> list[str]:
+    return [each["target"] for each in view.messages]
+
+
+def caption(view: CheckpointView) -> str:
+    """A few words by which to find a checkpoint in a list."""
+    if view.messages:
+        return f"next: {_some(_receivers(view))}"
+    if view.requests:
+        return f"waits for {_some(each['port_id'] for each in view.requests)}"
+    return "finished"
+
+
+def _some(names: Iterable[str]) -> str:
+    first, *rest = dict.fromkeys(names)
+    return f"{first} +{len(rest)}" if rest else first
+
+
+def last_output(events: list[WorkflowEvent], head: CheckpointInfo | None) -> str | None:
+    """The last output of the work that led to `head`. After a restore the events may be another branch's."""
+    output = reached = None
+    for event in events:
+        if isinstance(event, WorkflowStartedEvent):
+            output = None
+        elif isinstance(event, WorkflowOutputEvent) and not event.is_intermediate():
+            output = event
+        elif isinstance(event, SuperStepCompletedEvent):
+            reached = event.completion_info.checkpoint
+    return _text(output) if output and reached == head else None
+
+
+def traceback_in(events: list[WorkflowEvent]) -> str | None:
+    errors = [each.exception for each in events if isinstance(each, WorkflowErrorEvent) and each.exception]
+    return _traceback(errors[-1]) if errors else None
+
+
+def _traceback(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(map(_traceback, error.exceptions))
+    return error.traceback if isinstance(error, RemoteError) else "".join(traceback.format_exception(error))
+
+
+def describe(events: list[WorkflowEvent]) -> list[dict[str, Any]]:
+    return [
+        {
+            "number": event.sequence_number,
+            "kind": type(event).__name__.removesuffix("Event"),
+            "subject": _subject(event),
+            "data": _text(event),
+        }
+        for event in events[-SHOWN_EVENTS:]
+    ]
+
+
+def _subject(event: WorkflowEvent) -> str:
+    match event:
+        case ExecutorEvent():
+            return _key(event)
+        case SuperStepEvent():
+            return f"step {event.step_number}"
+        case RequestInfoEvent():
+            return event.request.port_info.port_id
+        case WorkflowOutputEvent():
+            return event.executor_id
+    return ""
+
+
+def _text(event: WorkflowEvent) -> str:
+    data = event.data
+    if isinstance(data, ExternalRequest | ExternalResponse):
+        data = data.data
+    if data is None or isinstance(event, SuperStepEvent):
+        return ""
+    if isinstance(data, BaseException):
+        text = str(data) if isinstance(data, RemoteError) else f"{type(data).__name__}: {data}"
+    else:
+        try:
+            text = data if isinstance(data, str) else json.dumps(to_json(data), ensure_ascii=False)
+        except ValueError:
+            text = f"a {type(data).__name__} that has no JSON form"
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"

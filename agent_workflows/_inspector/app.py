@@ -1,0 +1,145 @@
+"""The routes: the page's files, and an API in which only POST changes anything."""
+
+import contextlib
+import importlib.metadata
+import importlib.resources
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from agent_workflows import (
+    CheckpointNotFoundError,
+    CheckpointStoreError,
+    ConfigurationError,
+    InvalidResponseError,
+    WorkflowError,
+)
+from agent_workflows._extras import needs_extra
+from agent_workflows._inspector.guard import Guard
+from agent_workflows._inspector.session import Session, list_sessions
+from agent_workflows._json_values import JsonValueError, from_json, parse_json
+from agent_workflows.durable import DurableExecutionEnvironment
+
+MAX_BODY_BYTES = 2**20
+
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_STATUSES: list[tuple[type[Exception], int]] = [
+    (CheckpointNotFoundError, 404),
+    (CheckpointStoreError, 503),
+    (ConfigurationError, 400),
+    (InvalidResponseError, 400),
+    (JsonValueError, 400),
+]
+
+
+@attrs.frozen
+class _Answer:
+    """`answer` is JSON text, which keeps the digits that a browser's numbers would round."""
+
+    request_id: str
+    answer: str
+    at: str | None
+    sequence_number: int
+
+
+def create_app(environment: DurableExecutionEnvironment, *, token: str, all_owners: bool) -> Starlette:
+    """The inspector, which enters `environment` in its lifespan. Raises `ConfigurationError` for an empty token."""
+    if not token:
+        raise ConfigurationError("The inspector needs a token.")
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with environment:
+            yield
+
+    async def sessions(request: Request) -> Response:
+        query = request.query_params
+        return _json(await list_sessions(environment, all_owners, query.get("status", ""), query.get("search", "")))
+
+    def on_session(path: str, method: str, work: Callable[[Session, Request], Awaitable[object]]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            owner = request.query_params.get("owner") if all_owners else None
+            scoped = environment.for_owner(owner) if owner else environment
+            return _json(await work(await Session.read(scoped, _parameter(request, "session")), request))
+
+        return Route(f"/api/{path}", endpoint, methods=[method])
+
+    files = _files()
+    routes = [
+        *(Route(path, _serving(*file)) for path, file in files.items()),
+        Route("/api/sessions", sessions),
+        on_session("session", "GET", lambda session, request: session.describe(request.query_params.get("known"))),
+        on_session("graph", "GET", lambda session, request: session.graph()),
+        on_session("history", "GET", lambda session, request: session.history()),
+        on_session("captions", "GET", lambda session, request: session.captions(request.query_params.getlist("id"))),
+        on_session("checkpoint", "GET", _checkpoint),
+        on_session("respond", "POST", _respond),
+        on_session("restore", "POST", lambda session, request: session.restore(_parameter(request, "id"))),
+        on_session("retry", "POST", lambda session, request: session.retry()),
+        on_session("cancel", "POST", lambda session, request: session.cancel()),
+    ]
+    return Starlette(
+        routes=routes,
+        middleware=[Middleware(Guard, token, frozenset(files))],
+        exception_handlers={WorkflowError: _refuse},
+        lifespan=lifespan,
+    )
+
+
+async def _checkpoint(session: Session, request: Request) -> object:
+    return await session.checkpoint(_parameter(request, "id"), request.query_params.get("against"))
+
+
+async def _respond(session: Session, request: Request) -> None:
+    body = bytearray()
+    async with contextlib.aclosing(request.stream()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise ConfigurationError("An answer may have 1 MiB at most here. Use `agent-workflows respond`.")
+    given: _Answer = from_json(_Answer, parse_json(bytes(body)))
+    await session.respond(given.request_id, parse_json(given.answer), given.at, given.sequence_number)
+
+
+def _parameter(request: Request, name: str) -> str:
+    if name not in request.query_params:
+        raise ConfigurationError(f"The query parameter {name!r} is missing.")
+    return request.query_params[name]
+
+
+def _json(data: Any, status: int = 200) -> Response:
+    # ASCII, because workflow text may hold lone surrogates.
+    return Response(json.dumps(data, separators=(",", ":")), status, media_type="application/json")
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    return _json({"error": str(error)}, next((status for kind, status in _STATUSES if isinstance(error, kind)), 409))
+
+
+def _files() -> dict[str, tuple[bytes, str]]:
+    """Media types are ours, because the system's table calls JavaScript plain text on some Windows machines."""
+    files = {
+        f"/{file.name}": (file.read_bytes(), _MEDIA_TYPES[suffix])
+        for file in (importlib.resources.files(__package__) / "static").iterdir()
+        if (suffix := Path(file.name).suffix) in _MEDIA_TYPES
+    }
+    files["/"] = files.pop("/index.html")
+    with needs_extra("cli"):
+        dagre = importlib.metadata.distribution("XStatic-Dagre").locate_file("xstatic/pkg/dagre/data/dagre.min.js")
+    files["/dagre.js"] = (Path(str(dagre)).read_bytes(), _MEDIA_TYPES[".js"])
+    return files
+
+
+def _serving(content: bytes, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        return Response(content, media_type=media_type)
+
+    return endpoint

@@ -1,0 +1,159 @@
+// The selected checkpoint: what changed, and what it holds. Also the session's last events.
+
+import { button, html, quiet, redraw, show } from "./dom.js";
+import { nameOf } from "./tree.js";
+import { namedValues, paged, value } from "./values.js";
+
+const TABS = ["Changes", "State", "Messages", "Events"];
+
+export class CheckpointPanel {
+  #title = html("h3", {}, "Checkpoint");
+  #id = html("code", { class: "quiet" });
+  #restore = button("Restore…", () => this.restore(this.#row), { class: "end" });
+  #tabs = html("span", { class: "bar tabs", role: "group", "aria-label": "Show" });
+  #against = html("select", { "aria-label": "Compare with", onchange: () => this.#load() });
+  #mark = button("Mark", () => this.#markSelected(), { title: "Compare other checkpoints with this one" });
+  #compare = html("span", { class: "bar end compare" }, html("span", { class: "quiet" }, "from"), this.#against, this.#mark);
+  #body = html("div", { class: "body", tabindex: 0, role: "group", "aria-label": "Contents" });
+  #tab = TABS[0];
+  #row = null;
+  #marked = null;
+  #loaded = null;
+  #wanted = null;
+  #loading = false;
+
+  constructor(read, restore, showPast) {
+    Object.assign(this, { read, restore, showPast });
+    this.node = html(
+      "section",
+      { class: "panel checkpoint", "aria-label": "Checkpoint" },
+      html("div", { class: "bar top" }, this.#title, this.#id, this.#restore),
+      html("div", { class: "bar second" }, this.#tabs, this.#compare),
+      this.#body,
+    );
+  }
+
+  update(session) {
+    this.session = session;
+    this.#draw();
+  }
+
+  select(row, tree) {
+    this.#row = row;
+    this.tree = tree;
+    this.#title.textContent = row ? `After ${nameOf(row, tree)}` : "Checkpoint";
+    this.#id.textContent = row?.id ?? "";
+    this.#offerComparisons(this.#against.value);
+    this.#load();
+  }
+
+  #markSelected() {
+    this.#marked = this.#row.id;
+    this.#offerComparisons(this.#marked);
+    this.#load();
+  }
+
+  #offerComparisons(chosen) {
+    const { byId, branches } = this.tree;
+    const marked = byId.get(this.#marked);
+    const choices = [
+      ["", "its parent"],
+      ...(marked ? [[marked.id, `marked ${nameOf(marked, this.tree)}`]] : []),
+      ...(branches.length > 1 ? branches.map(({ tip, number }) => [tip.id, `end of branch ${number}`]) : []),
+    ];
+    redraw(this.#against, choices, () => choices.map(([value, label]) => html("option", { value }, label)));
+    this.#against.value = choices.some(([id]) => id === chosen) ? chosen : "";
+  }
+
+  /** One call at a time, so that a held arrow key skips the rows that it passes. */
+  async #load() {
+    this.#wanted = this.#row ? { id: this.#row.id, against: this.#against.value } : null;
+    if (this.#loading) return;
+    this.#loading = true;
+    const has = ({ id, against }) => id === this.#loaded?.id && against === this.#loaded.against;
+    let asked;
+    while (this.#wanted && this.#wanted !== asked && !(has(this.#wanted) && this.#loaded.view)) {
+      asked = this.#wanted;
+      this.#body.setAttribute("aria-busy", "true");
+      const found = await this.read("checkpoint", asked).catch((error) => ({ problem: error.message }));
+      this.#loaded = { ...asked, ...found };
+    }
+    this.#body.removeAttribute("aria-busy");
+    this.#loading = false;
+    const past = this.#row && this.#row !== this.tree.head && this.tree.head && this.#loaded.view;
+    this.showPast(past ? { step: this.#row.step, lit: this.#loaded.lit } : null);
+    this.#draw();
+  }
+
+  #draw() {
+    const { limited, events } = this.session;
+    this.#restore.disabled = Boolean(!this.#row || this.#row.damage || limited);
+    this.#restore.title = limited ? "Restoring needs the workflow's code." : "";
+    this.#compare.hidden = this.#tab !== "Changes" || !this.#row;
+    const open = (tab) => () => {
+      this.#tab = tab;
+      this.#draw();
+    };
+    redraw(this.#tabs, this.#tab, () =>
+      TABS.map((tab) => button(tab, open(tab), { "aria-pressed": `${tab === this.#tab}`, "data-key": tab })),
+    );
+    if (this.#tab === "Events") return redraw(this.#body, [events, limited], () => eventTable(events, limited));
+    const loaded = this.#row && this.#loaded;
+    redraw(this.#body, [this.#tab, loaded?.id, loaded?.against, loaded?.problem], () => {
+      if (!loaded) return null;
+      if (loaded.problem) return html("p", { class: "problem" }, loaded.problem);
+      return { Changes: changeTable, State: state, Messages: messages }[this.#tab](loaded);
+    });
+  }
+}
+
+function table(kind, headings, items, draw) {
+  const head = html("thead", {}, html("tr", {}, headings.map((each) => html("th", { scope: "col" }, each))));
+  const wrap = (more) => html("tr", {}, html("td", { colspan: headings.length }, more));
+  const row = (item) => html("tr", {}, draw(item));
+  return html("table", { class: kind }, head, html("tbody", {}, paged(items, row, 0, wrap)));
+}
+
+function changeTable({ changes, no_changes }) {
+  if (no_changes) return quiet(`There is nothing to compare it with. ${no_changes}`);
+  if (!changes) return quiet("This is the first checkpoint of its run. See State and Messages for what it holds.");
+  if (!changes.length) return quiet("No differences.");
+  const side = (name, data, kind) =>
+    html("td", { class: name, colspan: kind && 2 }, kind && html("small", {}, kind), value(data));
+  return table("changes", ["Where", "Before", "After"], changes, ({ path, kind, before, after }) => [
+    html("th", { scope: "row" }, html("code", {}, path.split(/(?=[.[])/).map((part) => [part, html("wbr")]))),
+    kind === "changed" && [side("before", before), side("after", after)],
+    kind === "added" && side("after", after, kind),
+    kind === "removed" && side("before", before, kind),
+  ]);
+}
+
+const section = (title, content) => [html("h4", {}, title), content];
+const isEmpty = (data) => !Object.keys(data).length;
+
+function state({ view }) {
+  const parts = { "Shared state": view.shared_state, "Executor state": view.state, "Saved fields": view.fields };
+  const filled = Object.entries(parts).filter(([, data]) => !isEmpty(data));
+  return filled.length ? filled.map(([title, data]) => section(title, namedValues(data))) : quiet("It holds no state.");
+}
+
+function messages({ view }) {
+  const titled = (title, data) => show(html("div", { class: "message" }), html("strong", {}, title), value(data));
+  const lists = [
+    ["Delivered next", view.messages, (each) => titled(`${each.source ?? "caller"} → ${each.target}`, each.message)],
+    ["Held at barriers", view.barriers, (each) => titled(`${each.target} waits for ${each.waiting_for.join(", ")}`, each.arrived)],
+    ["Pending requests", view.requests, (each) => titled(`${each.port_id} (${each.request_id})`, each.data)],
+    ["Answers so far", Object.entries(view.answers), ([id, given]) => titled(id, given.length === 1 ? given[0] : given)],
+  ].filter(([, items]) => items.length);
+  return lists.length ? lists.map(([title, items, draw]) => section(title, paged(items, draw))) : quiet("It holds no messages.");
+}
+
+function eventTable(events, limited) {
+  if (!events.length) return quiet(limited ? "Reading events needs the workflow's code." : "No events yet.");
+  return [
+    quiet("The session's last events on any branch, newest first."),
+    table("events", ["No.", "Event", "Of", "Data"], events.toReversed(), ({ number, kind, subject, data }) =>
+      [`${number}`, kind, subject, html("code", {}, data)].map((each) => html("td", {}, each)),
+    ),
+  ];
+}

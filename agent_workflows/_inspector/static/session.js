@@ -1,0 +1,140 @@
+// One session: its heading, what it needs, and the panels.
+
+import { get, post } from "./api.js";
+import { CheckpointPanel } from "./checkpoint.js";
+import { button, confirmed, html, moment, redraw } from "./dom.js";
+import { GraphPanel } from "./graph.js";
+import { HistoryPanel } from "./history.js";
+import { RequestsPanel } from "./requests.js";
+import { badge } from "./sessions.js";
+
+const MEANINGS = {
+  new: "It has had no input.",
+  halted: "A handler asked it to stop with work left. It goes on when a program watches it.",
+  cancelled: "It was cancelled. Restore a checkpoint to take it up again.",
+};
+
+const QUIET_MILLISECONDS = 4000;
+const NO_NEWS = "No news from this session. Unless a handler is slow, it waits for a worker: agent-workflows worker.";
+
+export class SessionPage {
+  #heading = html("header", { class: "bar" });
+  #notices = html("div", { class: "stack" });
+  #state = null;
+  #changedAt = 0;
+  #graphOf = null;
+  #historyOf = null;
+  #historyDue = 0;
+
+  /** `shell` can `report` a refusal, `refresh` at once, and be told that the session has `changed`. */
+  constructor(address, shell) {
+    this.address = address;
+    this.shell = shell;
+    const read = (path, values) => get(path, { ...address, ...values });
+    this.requests = new RequestsPanel((answer) => this.#respond(answer));
+    this.graph = new GraphPanel(() => this.history.followHead());
+    this.checkpoint = new CheckpointPanel(read, (row) => this.#restore(row), (past) => this.graph.showPast(past));
+    this.history = new HistoryPanel(read, (row, tree) => this.checkpoint.select(row, tree));
+    const past = html("div", { class: "past" }, this.history.node, this.checkpoint.node);
+    const parts = [this.#heading, this.#notices, this.requests.node, this.graph.node, past];
+    this.node = html("article", { class: "stack", hidden: true }, parts);
+  }
+
+  async refresh() {
+    const state = await get("session", { ...this.address, known: this.#state?.version });
+    if (!state) return this.#drawNotices(this.#state);
+    this.#state = state;
+    this.#changedAt = performance.now();
+    this.node.hidden = false;
+    this.#drawHeading(state);
+    this.#drawNotices(state);
+    this.requests.update(state);
+    this.checkpoint.update(state);
+    this.graph.showLive(state.lit);
+    this.shell.changed();
+  }
+
+  /** Polled apart from the rest, because a long history is slow to read. */
+  async refreshHistory() {
+    const state = this.#state;
+    if (!state) return;
+    const graph = [state.workflow, state.status === "running" ? Boolean(state.head) : state.head].join();
+    if (graph !== this.#graphOf) {
+      this.graph.draw(await get("graph", this.address).catch((error) => ({ problem: error.message })));
+      this.#graphOf = graph;
+    }
+    const history = [state.head, state.status, state.sequence_numbers[0]].join();
+    if (history === this.#historyOf || (state.status === "running" && performance.now() < this.#historyDue)) return;
+    const started = performance.now();
+    this.history.update(await get("history", this.address), state.head);
+    this.#historyOf = history;
+    this.#historyDue = performance.now() + 4 * (performance.now() - started);
+  }
+
+  #drawHeading({ session, owner, workflow, status, updated }) {
+    const live = ["new", "running", "paused", "halted"].includes(status);
+    redraw(this.#heading, [workflow, status, updated.slice(0, 19)], () => [
+      html("h2", {}, session),
+      html("span", { role: "status" }, badge(status)),
+      html("span", { class: "quiet" }, workflow, owner && ` · owner ${owner}`, " · changed ", moment(updated)),
+      status === "failed" && button("Retry…", () => this.#retry(), { class: "end primary", "data-key": "retry" }),
+      live && button("Cancel session…", () => this.#cancel(), { class: "end", "data-key": "cancel" }),
+    ]);
+  }
+
+  #drawNotices({ status, error, traceback, notes, limited, output }) {
+    const notice = (kind, ...children) => html("div", { class: `notice ${kind}` }, children);
+    const stalled = status === "running" && performance.now() - this.#changedAt > QUIET_MILLISECONDS;
+    redraw(this.#notices, [status, stalled, error, traceback, notes, limited, output], () => [
+      error &&
+        notice(
+          "failed",
+          html("strong", {}, error),
+          traceback && html("details", {}, html("summary", {}, "Traceback"), html("pre", { tabindex: 0 }, traceback)),
+        ),
+      output ? notice("idle", html("strong", {}, "Last output "), output) : null,
+      [MEANINGS[status], stalled && NO_NEWS, ...notes].filter(Boolean).map((note) => notice("", note)),
+      limited && notice("", limited, " Until then, this page cannot answer, restore, show events or run handlers."),
+    ]);
+  }
+
+  async #respond(answer) {
+    const { at, sequence_numbers } = this.#state;
+    try {
+      await post("respond", this.address, { ...answer, at, sequence_number: sequence_numbers[1] });
+      this.history.followHead();
+    } finally {
+      this.shell.refresh();
+    }
+  }
+
+  async #act(path, values, ...question) {
+    if (!(await confirmed(...question))) return;
+    try {
+      await post(path, { ...this.address, ...values });
+      this.shell.report(null);
+      this.history.followHead();
+    } catch (error) {
+      this.shell.report(error.message);
+    }
+    this.shell.refresh();
+  }
+
+  #restore({ id, step }) {
+    const consequence =
+      "Everything that followed this checkpoint will run again, on a new branch. Payments, emails and other " +
+      "effects that already happened are not undone, and may happen again. Work in progress is dropped. " +
+      "The present branch stays in the history.";
+    return this.#act("restore", { id }, `Restore ${this.address.session} to step ${step}?`, consequence, "Restore");
+  }
+
+  #retry() {
+    const consequence = "The handlers that failed run again from their start, and may repeat what they had done.";
+    return this.#act("retry", {}, `Retry ${this.address.session}?`, consequence, "Retry");
+  }
+
+  #cancel() {
+    const consequence = "Running handlers are stopped, and pending requests dropped. The history stays.";
+    return this.#act("cancel", {}, `Cancel ${this.address.session}?`, consequence, "Cancel session");
+  }
+}
