@@ -5,10 +5,10 @@ Every dict in a tree is tagged, and the order of its keys means nothing. A tree 
 
 import math
 from collections.abc import Callable, Collection
-from operator import is_
-from typing import Any, NamedTuple
+from typing import Any
 
 from agent_workflows._checkpoints import limits
+from agent_workflows._checkpoints.long_lists import Grown, Part, Settled
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.shapes import Shape
 from agent_workflows._errors import CheckpointLimitError, CheckpointSerializationError
@@ -17,6 +17,8 @@ Tree = Any
 
 _EXACT_IN_JSON = 2**53
 _WORTH_REMEMBERING = 8
+# The last items of a list are often still being filled in, and a change to a settled item costs the whole list.
+_STILL_OPEN = 1
 _SECRETS = {("agent_workflows", "SecretString"), ("pydantic", "_SecretBase"), ("pydantic", "_SecretField")}
 
 
@@ -42,16 +44,8 @@ class Refusal(Exception):
         return kind(f"Cannot save {what}, at value{path}: {reason}.")
 
 
-class Remembered(NamedTuple):
-    """A long list as it was last encoded, so that items which cannot have changed are not encoded again."""
-
-    items: list[Any]
-    trees: list[Tree]
-    mutable: list[int]
-    frozen_size: int
-
-
-Memory = dict[tuple[int, int], Remembered]
+# By the identity of a list's first item, so that a list which is copied to grow it is recognised too.
+Memory = dict[tuple[int, ...], Settled]
 
 
 class Encoder:
@@ -72,7 +66,7 @@ class Encoder:
         self.on_error = on_error
         self.memory: Memory = {}
         self.size = 0
-        self.mutables = 0
+        self.mutables: list[Part] = []
 
     def encode(self, value: Any, depth: int) -> Tree:
         kind = type(value)
@@ -96,17 +90,17 @@ class Encoder:
             refusal.trail.append(("", value))
             raise refusal
         if kind is list:
-            self.mutables += 1
+            self.mutables.append(value)
             return self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
         if kind is tuple:
             return {
                 "$tuple": self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
             }
         if kind is dict:
-            self.mutables += 1
+            self.mutables.append(value)
             return {"$dict": self._pairs(value, depth)}
         if kind is set or kind is frozenset:
-            self.mutables += kind is set
+            self.mutables += [value] if kind is set else []
             return {f"${kind.__name__}": self._items(value, depth)}
         return self._object(value, depth)
 
@@ -128,27 +122,31 @@ class Encoder:
         return trees
 
     def _long(self, items: Any, depth: int) -> list[Tree]:
-        # Known by its first item, so that a list which is copied to grow it is recognised too.
-        key = (id(items[0]), depth)
+        key: tuple[int, ...] = (id(items[0]), depth)
+        while key in self.memory:
+            key += (0,)
         old = self.earlier.get(key) if self.earlier else None
-        if old is None or len(old.items) > len(items) or not all(map(is_, old.items, items)):
-            old = Remembered([], [], [], 0)
-        self.size += old.frozen_size
+        old = self.memory[key] = old if old is not None and old.starts(items) else Settled()
+        self.size += old.size
         self.check_size(len(items))
-        trees, mutable, frozen_size = old.trees + [None] * (len(items) - len(old.trees)), [], old.frozen_size
-        index = 0
+        trees, known, parts, before = Grown(old.trees), len(old.items), self.mutables, len(self.mutables)
+        trees.suspects, trees.follows = [*old.unwatched, *range(known, len(items))], old.token
+        trees.token = old.token = object()
+        trees += [None] * (len(items) - known)
+        index, mutable = 0, old.has_mutables
         try:
-            for index in (*old.mutable, *range(len(old.items), len(items))):
-                mutables, size = self.mutables, self.size
+            for index in trees.suspects:
+                size = self.size
                 trees[index] = self.encode(items[index], depth + 1)
-                if self.mutables == mutables:
-                    frozen_size += self.size - size
-                else:
-                    mutable.append(index)
+                if known <= index < len(items) - _STILL_OPEN:
+                    old.add(items[index], trees[index], self.size - size, parts[before:])
+                mutable |= len(parts) > before
+                del parts[before:]
         except Refusal as refusal:
             refusal.trail.append((f"[{index}]", items))
             raise
-        self.memory[key] = Remembered(list(items), trees, mutable, frozen_size)
+        if mutable or type(items) is list:
+            parts.append(None)  # it watches itself
         return trees
 
     def _pairs(self, mapping: dict[Any, Any], depth: int) -> list[Tree]:
@@ -176,7 +174,8 @@ class Encoder:
                 raise Refusal(_not_allowed(kind))
             self.used[found[0]] = found[1]
         name, shape = found
-        self.mutables += not shape.frozen
+        if not shape.frozen:
+            self.mutables.append(shape.part(value))
         tree, field = {"$type": name}, ""
         values = _guarded(shape.take_apart, value)
         self.check_size(len(values))
@@ -196,9 +195,9 @@ class Encoder:
         standard = BY_CLASS.get(type(value))
         if standard is None:
             return None
-        mutables = self.mutables
+        before = len(self.mutables)
         tree = self.encode(_guarded(standard.simplify, value), depth + standard.mutable)
-        self.mutables = self.mutables + 1 if standard.mutable else mutables
+        self.mutables[before:] = [None] if standard.mutable else []
         return {standard.tag: tree}
 
 

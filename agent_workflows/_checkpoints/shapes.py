@@ -43,6 +43,10 @@ class Shape:
     def take_apart(self, value: Any) -> Values:
         raise NotImplementedError
 
+    def part(self, value: Any) -> tuple[Any, tuple[str, ...]] | None:
+        """The instance with the names of all its attributes, if it cannot change without one of those changing."""
+        return None
+
     def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
         raise NotImplementedError
 
@@ -107,6 +111,10 @@ class _ObjectShape(Shape):
         self._caches_hash = attrs.has(cls) and "_attrs_cached_hash" in getattr(
             getattr(cls.__init__, "__code__", None), "co_consts", ()
         ) + getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
+
+    def part(self, value: Any) -> tuple[Any, tuple[str, ...]] | None:
+        names = (*getattr(value, "__dict__", ()), *self._slots)
+        return (value, names) if all(name.isidentifier() and hasattr(value, name) for name in names) else None
 
     def attributes(self, value: Any) -> Values:
         found = dict(getattr(value, "__dict__", ()))
