@@ -213,8 +213,6 @@ def _fan(name, width, work):
 
 def spread():
     async def leaf(message, context):
-        log("leaf", context)
-        await until(lambda: is_open("leaves"))
         return os.getpid()
 
     return _fan("spread", 40, lambda number: leaf)

@@ -119,8 +119,12 @@ async def test_a_changed_graph_is_refused_by_name_and_the_session_is_kept(patien
         with pytest.raises(CheckpointMismatchError, match="renamed"):
             await environment.attach(changed(), "s")
     async with (
-        open_environment(patient_url, [flows.approval]) as environment,
-        await environment.attach(flows.approval(), "s") as run,
+        open_environment(patient_url, [flows.approval], worker=False) as caller,
+        await caller.attach(flows.approval(), "s") as run,
     ):
-        await run.send_response(run.pending_requests[0].create_response(True))
-        assert outputs([event async for event in run.watch_stream()]) == ["paid"]
+        async with open_environment(patient_url, [changed]):
+            await run.send_response(run.pending_requests[0].create_response(True))
+            assert "renamed" in (await flows.until_status(caller, "s", "failed")).error
+        await caller.retry("s")
+        async with open_environment(patient_url, [flows.approval]):
+            assert await outputs_when_idle(caller, "s") == ["paid"]
