@@ -1,6 +1,5 @@
 """Text that must not be printed or stored."""
 
-import hmac
 from typing import NoReturn
 
 MASK = "**********"
@@ -33,6 +32,8 @@ class SecretString:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, SecretString):
             return NotImplemented
+        import hmac  # which is slow to import, and seldom needed
+
         return hmac.compare_digest(*(secret._value.encode("utf-8", "surrogatepass") for secret in (self, other)))
 
     def __hash__(self) -> int:

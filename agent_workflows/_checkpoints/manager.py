@@ -2,7 +2,7 @@
 
 import copy
 import datetime as dt
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, Self
 
 from agent_workflows._checkpoints import pruning, wire
@@ -24,9 +24,9 @@ class CheckpointManager:
     default: ClassVar["CheckpointManager"]
     """One in-memory manager for the whole process."""
 
-    def __init__(self, store: CheckpointStore, to_bytes: Callable[[wire.Record], bytes] = wire.to_msgpack) -> None:
+    def __init__(self, store: CheckpointStore) -> None:
         self._store = store if isinstance(store, CheckpointStore) else _with_defaults(store)
-        self._to_bytes = to_bytes
+        self._to_bytes = wire.to_msgpack
         self._owner: str | None = None
 
     @staticmethod
@@ -42,7 +42,9 @@ class CheckpointManager:
     @staticmethod
     def create_json(store: CheckpointStore) -> "CheckpointManager":
         """A manager that writes UTF-8 JSON. Either kind reads both formats."""
-        return CheckpointManager(store, wire.to_json)
+        manager = CheckpointManager(store)
+        manager._to_bytes = wire.to_json
+        return manager
 
     async def get_latest_checkpoint(self, session_id: str) -> CheckpointInfo | None:
         """The last checkpoint committed. Raises `CheckpointCorruptError` if it is damaged."""

@@ -204,6 +204,11 @@ class PlainShape(_ObjectShape):
         odd = {name: values.pop(name) for name in list(values) if not name.isidentifier()}
         return values | {"$more": odd} if odd else values
 
+    def load(self, values: Values, stored: dict[str, str] | None) -> Any:
+        if (stored is None or stored == self.schema) and values.keys() >= self.fields.keys():
+            return self.put_together(values, {})
+        return super().load(values, stored)
+
     def _fields_then(self, values: Values, stored: dict[str, str] | None) -> set[str]:
         if stored is None:
             return {name for name, field in self.fields.items() if name in values or field.default is None}

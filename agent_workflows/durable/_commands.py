@@ -138,7 +138,12 @@ def restore(
         checkpoint_table.retrieve(connection, address.store_key, checkpoint_id)
     except CheckpointNotFoundError:
         raise not_found(address.session_id, checkpoint_id) from None
+    # Running a step that never took effect again is no new branch, and what its handlers paid must keep its keys.
+    again = session.status in tables.ENDED and session.head == checkpoint_id and has_messages
+    keys = session.key_branch
     _go_to(connection, session, checkpoint_id, graph)
+    if again:
+        session.branch = f"{keys}.{session.branch}"
     for request_id, answer in answered:
         tables.add_request(connection, session, request_id, None, answer)
     for request_id, question in pending:

@@ -114,9 +114,7 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
         address, after = self._address(session_id), _check_number(after, "after")
 
         def read(connection: Connection) -> tuple[Session, list[tuple[int, str | None, bytes]]]:
-            return address.read(connection), tables.read_events(
-                connection, address.key, after, reading.BATCHES_PER_READ
-            )
+            return address.read(connection), tables.read_events(connection, address.key, after)
 
         session, batches = await self._deployment.database.read(read)
         reading.check_kept(session, after)

@@ -5,8 +5,6 @@ from agent_workflows.durable._codec import Codec
 from agent_workflows.durable._errors import EventsPrunedError
 from agent_workflows.durable._tables import Session
 
-BATCHES_PER_READ = 64
-
 
 def check_kept(session: Session, after: int) -> None:
     if after < session.first_event - 1:

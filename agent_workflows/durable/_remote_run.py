@@ -21,6 +21,8 @@ from agent_workflows.durable._tables import Session
 
 # Past this, events stay in the database until the reader has room. The session works on regardless.
 _READ_AHEAD = 1000
+# Seconds between two reads of a busy session, so that reading does not cost more than working.
+_BREATHER = 0.01
 
 _STATUSES = {
     tables.NEW: RunStatus.NOT_STARTED,
@@ -68,6 +70,8 @@ class RemoteRun(RunHandle):
                     continue
                 try:
                     await self._sync()
+                    if self._session.status == tables.RUNNING and self._cursor >= self._session.last_event:
+                        await anyio.sleep(_BREATHER)
                 except CheckpointStoreError as error:
                     logger.warning(
                         "The reader of session %r waits for its database: %s", self.runtime.session_id, error
@@ -101,7 +105,7 @@ class RemoteRun(RunHandle):
                 return (
                     session,
                     tables.read_pending(connection, session.key) if asked else None,
-                    tables.read_events(connection, session.key, cursor, reading.BATCHES_PER_READ) if more else [],
+                    tables.read_events(connection, session.key, cursor) if more else [],
                 )
 
             self._stale = False

@@ -120,6 +120,11 @@ class Session:
     def workflow_name(self) -> str:
         return decode_text(self.workflow)
 
+    @property
+    def key_branch(self) -> str:
+        """The part of `branch` that idempotency keys derive from. The rest changes with every restore."""
+        return self.branch.partition(".")[0]
+
     def dismiss_worker(self) -> None:
         self.epoch, self.serial, self.claimed, self.lease_until = new_epoch(), 0, 0, 0
 
@@ -159,6 +164,9 @@ def clear(connection: Connection, key: bytes, *tables: str) -> None:
 
 # Events are stored a batch to a row, under the number of the last.
 
+_PAGE_BATCHES = 256
+_PAGE_BYTES = 2**21
+
 
 class EventBatch(NamedTuple):
     size: int
@@ -175,9 +183,16 @@ def append_events(connection: Connection, session: Session, batches: list[EventB
         )
 
 
-def read_events(connection: Connection, key: bytes, after: int, batches: int) -> list[tuple[int, str | None, bytes]]:
-    sql = "SELECT last, checkpoint, value FROM agent_workflows_events WHERE session = ? AND last > ? ORDER BY last"
-    return connection.execute(f"{sql} LIMIT {batches}", (key, after))
+def read_events(connection: Connection, key: bytes, after: int) -> list[tuple[int, str | None, bytes]]:
+    """A page: the next few batches, as many as fit a few megabytes, and at least one."""
+    rows = "FROM agent_workflows_events WHERE session = ? AND last > ?"
+    sizes = connection.execute(f"SELECT last, length(value) {rows} ORDER BY last LIMIT {_PAGE_BATCHES}", (key, after))
+    through, total = after, 0
+    for last, size in sizes:
+        if total < _PAGE_BYTES:
+            through, total = last, total + size
+    sql = f"SELECT last, checkpoint, value {rows} AND last <= ? ORDER BY last"
+    return connection.execute(sql, (key, after, through)) if sizes else []
 
 
 # Inputs wait here until the superstep that took them commits.

@@ -32,6 +32,7 @@ class Warm:
         self.snapshot = snapshot
         self.codec = codec
         self.graph = workflow._derive(graph_digest)
+        self.branch = ""
         self.head: str | None = None
         # The open superstep's, once its inputs are admitted.
         self.plan: Plan | None = None
@@ -41,7 +42,7 @@ class Warm:
         self.lent: set[bytes | None] = set()
 
     def can_serve(self, session: Session, node: bytes | None) -> bool:
-        if self.spoilt or (self.snapshot.branch, self.head) != (session.branch, session.head):
+        if self.spoilt or (self.branch, self.head) != (session.branch, session.head):
             return False
         return not self.users if node is None else self.lent.isdisjoint((node, None))
 
@@ -107,10 +108,10 @@ class WarmSessions:
             history.check_graph(stored)
         runtime = await runtime_for(workflow, session_id, owner)
         runtime.fall_behind()
-        snapshot = Snapshot(session.branch, tracked=True) if stored is None else history.load(stored)
-        snapshot.branch = session.branch
+        snapshot = Snapshot(session.key_branch, tracked=True) if stored is None else history.load(stored)
+        snapshot.branch = session.key_branch
         warm = Warm(workflow, runtime, history, snapshot, Codec(workflow._derive(Registry), self._errors))
-        warm.head = session.head
+        warm.branch, warm.head = session.branch, session.head
         return warm
 
     async def _close(self, warm: Warm) -> None:

@@ -168,13 +168,16 @@ async def _time_travel(environment: ExecutionEnvironment, graphs: Graphs) -> Non
         _expect(len(await again.retrieve_index(first)), 3, "Children of the first checkpoint")
 
 
-@_promise("a failed step takes no effect, and a restore revives the run under another idempotency key")
+@_promise("a failed step takes no effect, and a restore revives the run with the same idempotency key")
 async def _failure(environment: ExecutionEnvironment, graphs: Graphs) -> None:
     async with await environment.run_streaming(graphs.plain(), "fail once") as run:
         _expect(_errors(await _watch(run)), ["ValueError"], "Errors")
         _expect((await run.get_status(), await run.try_send_message("more")), (RunStatus.ENDED, False), "The run")
         await run.restore(run.checkpoints[0])
         _expect(_data(await _watch(run)), [1], "Writes that took effect")
+        _expect(len(set(graphs.keys[run.session_id])), 1, "Different keys for a step that ran again")
+        await run.restore(run.checkpoints[0])
+        await _watch(run)
         _expect(len(set(graphs.keys[run.session_id])), 2, "Different keys on two branches")
 
 

@@ -15,7 +15,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, TLSConfig
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from agent_workflows._sql.workers import Workers
 from agent_workflows.durable._errors import ServerUnreachableError
@@ -129,6 +129,10 @@ class Bridge:
                 workflows=[SessionWorkflow],
                 activities=[advance, deliver],
                 workflow_runner=UnsandboxedWorkflowRunner(),
+                # The default hashes every loaded module, which takes a second.
+                build_id="agent-workflows",
+                # Each poll that a frozen worker leaves open swallows one attempt, for a lease.
+                activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
                 max_concurrent_activities=_MAX_ACTIVITIES,
                 # Or the worker that plans a fan-out would keep it for itself.
                 disable_eager_activity_execution=True,
