@@ -109,4 +109,4 @@ def test_an_expense_is_paid_once_though_its_payer_is_killed(url, anyio_backend, 
     assert samples.run("expense_approval.py", "ledger") == ["employee-a 1500.00"]
     too_late = samples.attempt(*finish, "--reject")
     assert too_late.returncode == 1
-    assert "answered" in too_late.stderr
+    assert "already has a different answer" in too_late.stderr
