@@ -75,8 +75,7 @@ class Translator:
                 if message.message_id is None or message.message_id not in self._streamed:
                     yield from self._relay(event.executor_id, self._from_message(event, message))
         elif isinstance(event, WorkflowErrorEvent):
-            error = event.exception
-            text = str(error) or type(error).__name__ if self._details else "The workflow failed."
+            text = _describe(event.exception) if self._details else "The workflow failed."
             yield self._update(event, [ErrorContent(text)])
         elif isinstance(event, WorkflowOutputEvent) and (self._outputs or _is_result(event)):
             items = event.data if isinstance(event.data, list | tuple) else [event.data]
@@ -112,6 +111,12 @@ class Translator:
             message_id=uuid.uuid4().hex,
             raw_representation=event,
         )
+
+
+def _describe(error: BaseException | None) -> str:
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts the causes.
+        return f"{error.message} ({'; '.join(map(_describe, error.exceptions))})"
+    return str(error) or type(error).__name__
 
 
 def _is_result(event: object) -> bool:
