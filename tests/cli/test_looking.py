@@ -41,7 +41,7 @@ def test_branches_are_drawn_compared_and_pruned(shell):
     rows = shell("history", "a", PYTHONIOENCODING="ascii").stdout.splitlines()
     assert rows[2].startswith(question[:8])
     assert rows[2].endswith("waits on Ask")
-    assert [row[:2] for row in rows[3:]] == ["|-", "`-"]
+    assert [row[:2] for row in rows[3:]] == ["|-", "| ", "`-", "  "]
     assert f"{kept[:8]} (head)" in rows[-1]
     assert shell("diff", "a", shipped).stdout.endswith(".approved\n  - true\n  + false\n")
 
