@@ -133,7 +133,7 @@ def _answer(request: ExternalRequest, payload: object) -> object:
 
 
 def answer_messages(responses: Sequence[ExternalResponse], call_ids: Mapping[str, str]) -> list[Json]:
-    """The answers as the thread shows them, with secrets masked. An approval shows as its tool's result."""
+    """The answers as the thread shows them. An approval shows as its tool's result."""
     messages: list[Json] = []
     for response in responses:
         data, id = response.data, response.request_id

@@ -9,6 +9,7 @@ import attrs
 from ag_ui.core import PROTOCOL_VERSION, BaseEvent, CustomEvent, RunErrorEvent, RunFinishedEvent, RunStartedEvent
 
 from agent_workflows import (
+    CheckpointSerializationError,
     RequestAlreadyAnsweredError,
     RunEndedError,
     StaleCheckpointError,
@@ -162,6 +163,9 @@ class RunServer:
                     )
         except _OVERTAKEN:
             return None
+        except CheckpointSerializationError as error:
+            code = "WORKFLOW_RESUME_INVALID_RESPONSE" if submission.responses else "WORKFLOW_INPUT_INVALID"
+            raise RefusedError(code, str(error)) from None
         if self._session is None:
             self._session = await self._same_session()
             thread = Thread(prefix_of(self._session), 1)
@@ -178,13 +182,11 @@ class RunServer:
         return session
 
     async def _follow(self, thread: Thread) -> Ending:
-        try:
-            while True:
-                if (ending := await self._follow_once(thread)) is not None:
-                    return ending
-        finally:
-            if self._session is not None:
-                self._service.cache.put(self._session, thread)
+        while (ending := await self._follow_once(thread)) is None:
+            pass
+        if self._session is not None:
+            self._service.cache.put(self._session, thread)
+        return ending
 
     async def _follow_once(self, thread: Thread) -> Ending | None:
         session = await self._same_session()

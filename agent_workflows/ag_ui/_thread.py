@@ -53,8 +53,8 @@ class _Call:
 
     id: str
     message_id: str
-    executor_id: str
-    places: frozenset[Place]
+    # Empty for a call that is known only from its request.
+    place: Place
     content: FunctionCallContent
     request_id: str | None = None
     result_id: str | None = None
@@ -84,10 +84,10 @@ class Thread:
         self._calls: dict[str, _Call] = {}
         # The agents' own message ids, and where each was first shown.
         self._shown: dict[str, int] = {}
-        # Of the open superstep: running handlers, the message that each stream goes to, and who may have said it.
+        # Of the open superstep: running handlers, the message that each stream goes to, and who said it.
         self._steps: dict[Place, int] = {}
-        self._streams: dict[tuple[str, str | None], str] = {}
-        self._voidable: dict[str, frozenset[Place]] = {}
+        self._streams: dict[tuple[Place, str | None], str] = {}
+        self._voidable: dict[str, Place] = {}
         if self.pruned:
             note = "The earlier messages of this thread are no longer kept."
             self.transcript.add(self.cursor, {"id": f"{prefix}-before-{first}", "role": "system", "content": note})
@@ -172,10 +172,9 @@ class Thread:
 
     def _end_step(self, place: Place) -> Iterator[BaseEvent]:
         if self._steps.pop(place, None) is not None:
-            open_ids = self.transcript.open_ids()
-            yield from self.transcript.close(
-                *(id for id in open_ids if self._steps.keys().isdisjoint(self._voidable.get(id, ())))
-            )
+            yield from self.transcript.close(*(id for id in self.transcript.open_ids() if self._voidable[id] == place))
+            # What its next handler says is another message, so that a retry of that one voids no more than its own.
+            self._streams = {key: id for key, id in self._streams.items() if key[0] != place}
             if not self._is_named(name := ".".join(place)):
                 yield StepFinishedEvent(step_name=name)
 
@@ -192,10 +191,7 @@ class Thread:
     def _void(self, event: DeliveryRetriedEvent) -> Iterator[BaseEvent]:
         place, whole = _place(event), event.data is None
         since = 0 if whole else self._steps.get(place, 0)
-        for id, places in self._voidable.items():
-            if (self.transcript.number_of(id) or 0) > since:
-                self._voidable[id] = places - {place}
-        void = [id for id, places in self._voidable.items() if not places]
+        void = [id for id, by in self._voidable.items() if by == place and (self.transcript.number_of(id) or 0) > since]
         for id in void:
             del self._voidable[id]
             yield from self.transcript.remove(id)
@@ -237,7 +233,8 @@ class Thread:
     def _show(
         self, event: WorkflowOutputEvent, said: AgentResponseUpdate | ChatMessage, live: bool
     ) -> Iterator[BaseEvent]:
-        key, places = (event.executor_id, said.message_id), self._places(event)
+        place = _place(event)
+        key = (place, said.message_id)
         if said.message_id and said.contents:
             self._shown.setdefault(said.message_id, self.cursor)
         id = self._streams.get(key) if live else None
@@ -246,28 +243,21 @@ class Thread:
                 yield from self.transcript.close(id or "")
                 self._streams.pop(key, None)
                 id = None
-                yield from self._answer(event.executor_id, places, content, live)
+                yield from self._answer(place, content, live)
             elif isinstance(content, ToolApprovalRequestContent):
-                calls = self._open_calls(event.executor_id, places, content.tool_call.call_id)
-                if call := next((each for each in calls if each.request_id is None), None):
+                if call := self._open_call(place, content.tool_call.call_id):
                     self._calls[call.id] = attrs.evolve(call, request_id=content.request_id)
             elif isinstance(content, FunctionCallContent) or (isinstance(content, TextContent) and content.text):
                 id = id or self._new_id()
                 if live:
                     self._streams[key] = id
-                    self._voidable[id] = self._voidable.get(id, places) & places or places
+                    self._voidable[id] = place
                 if isinstance(content, TextContent):
                     yield from self.transcript.say(self.cursor, id, said.author_name, content.text)
                 else:
-                    yield from self._call(_Call(self._call_id(content), id, event.executor_id, places, content))
+                    yield from self._call(_Call(self._call_id(content), id, place, content))
         if not live:
             yield from self.transcript.close(id or "")
-
-    def _places(self, event: WorkflowOutputEvent) -> frozenset[Place]:
-        """An output that does not name its sub-workflow may be from any running executor of that id."""
-        if path := getattr(event, "subworkflow_path", None):
-            return frozenset([(*path, event.executor_id)])
-        return frozenset([place for place in self._steps if place[-1] == event.executor_id] or [(event.executor_id,)])
 
     # Tool calls
 
@@ -279,23 +269,16 @@ class Thread:
         content = call.content
         return self.transcript.call(self.cursor, call.message_id, call.id, content.name, content.arguments_json)
 
-    def _open_calls(self, executor_id: str, places: frozenset[Place], call_id: str) -> list[_Call]:
-        """The likeliest first."""
-        calls = [
-            call
-            for call in self._calls.values()
-            if call.content.call_id == call_id and call.result_id is None and call.executor_id in (executor_id, "")
-        ]
-        return sorted(calls, key=lambda call: places.isdisjoint(call.places))
+    def _open_call(self, place: Place, call_id: str) -> _Call | None:
+        calls = (call for call in reversed(self._calls.values()) if call.result_id is None)
+        return next((call for call in calls if call.content.call_id == call_id and call.place in (place, ())), None)
 
-    def _answer(
-        self, executor_id: str, places: frozenset[Place], content: FunctionResultContent, live: bool
-    ) -> Iterator[BaseEvent]:
-        for call in self._open_calls(executor_id, places, content.call_id)[:1]:
+    def _answer(self, place: Place, content: FunctionResultContent, live: bool) -> Iterator[BaseEvent]:
+        if call := self._open_call(place, content.call_id):
             id = self._new_id()
             self._calls[call.id] = attrs.evolve(call, result_id=id)
             if live:
-                self._voidable[id] = places
+                self._voidable[id] = place
             yield from self.transcript.result(self.cursor, id, call.id, content.result)
 
     def _ask(self, request: ExternalRequest) -> Iterator[BaseEvent]:
@@ -307,7 +290,7 @@ class Thread:
         if call := next((each for each in alike if each.request_id is None), None):
             self._calls[call.id] = attrs.evolve(call, request_id=id)
         else:
-            yield from self._call(_Call(self._call_id(content), self._new_id(), "", frozenset(), content, id))
+            yield from self._call(_Call(self._call_id(content), self._new_id(), (), content, id))
 
 
 def custom_event(name: str, value: object) -> CustomEvent:
@@ -321,7 +304,7 @@ def custom_event(name: str, value: object) -> CustomEvent:
     return CustomEvent(name=name, value=data)
 
 
-def _place(event: ExecutorEvent) -> Place:
+def _place(event: ExecutorEvent | WorkflowOutputEvent) -> Place:
     return (*event.subworkflow_path, event.executor_id)
 
 
