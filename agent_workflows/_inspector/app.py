@@ -100,11 +100,11 @@ async def _checkpoint(session: Session, request: Request) -> object:
 
 async def _respond(session: Session, request: Request) -> None:
     body = bytearray()
-    async with contextlib.aclosing(request.stream()) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise ConfigurationError("An answer may have 1 MiB at most here. Use `agent-workflows respond`.")
+    # Read to the end, or a browser that is still sending shows a lost connection in place of the refusal.
+    async for chunk in request.stream():
+        body += chunk[: MAX_BODY_BYTES + 1 - len(body)]
+    if len(body) > MAX_BODY_BYTES:
+        raise ConfigurationError("An answer may have 1 MiB at most here. Use `agent-workflows respond`.")
     given: _Answer = from_json(_Answer, parse_json(bytes(body)))
     await session.respond(given.request_id, parse_json(given.answer), given.at, given.sequence_number)
 

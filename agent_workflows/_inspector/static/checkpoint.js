@@ -13,7 +13,13 @@ export class CheckpointPanel {
   #tabs = html("span", { class: "bar tabs", role: "group", "aria-label": "Show" });
   #against = html("select", { "aria-label": "Compare with", onchange: () => this.#load() });
   #mark = button("Mark", () => this.#markSelected(), { title: "Compare other checkpoints with this one" });
-  #compare = html("span", { class: "bar end compare" }, html("span", { class: "quiet" }, "from"), this.#against, this.#mark);
+  #compare = html(
+    "span",
+    { class: "bar end compare" },
+    html("span", { class: "quiet" }, "from"),
+    this.#against,
+    this.#mark,
+  );
   #body = html("div", { class: "body", tabindex: 0, role: "group", "aria-label": "Contents" });
   #tab = TABS[0];
   #row = null;
@@ -58,7 +64,7 @@ export class CheckpointPanel {
     const marked = byId.get(this.#marked);
     const choices = [
       ["", "its parent"],
-      ...(marked ? [[marked.id, `marked ${nameOf(marked, this.tree)}`]] : []),
+      ...(marked ? [[marked.id, `marked step ${marked.step}`]] : []),
       ...(branches.length > 1 ? branches.map(({ tip, number }) => [tip.id, `end of branch ${number}`]) : []),
     ];
     redraw(this.#against, choices, () => choices.map(([value, label]) => html("option", { value }, label)));
@@ -108,10 +114,28 @@ export class CheckpointPanel {
 }
 
 function table(kind, headings, items, draw) {
-  const head = html("thead", {}, html("tr", {}, headings.map((each) => html("th", { scope: "col" }, each))));
+  const head = html(
+    "thead",
+    {},
+    html(
+      "tr",
+      {},
+      headings.map((each) => html("th", { scope: "col" }, each)),
+    ),
+  );
   const wrap = (more) => html("tr", {}, html("td", { colspan: headings.length }, more));
   const row = (item) => html("tr", {}, draw(item));
   return html("table", { class: kind }, head, html("tbody", {}, paged(items, row, 0, wrap)));
+}
+
+/** Shortens random ids, and breaks between the steps. */
+function pathLabel(path) {
+  const steps = path.replace(/\b([0-9a-f]{6})[0-9a-f]{26}\b/g, "$1…").split(/(?=[.[])/);
+  return html(
+    "code",
+    {},
+    steps.map((step) => [step, html("wbr")]),
+  );
 }
 
 function changeTable({ changes, no_changes }) {
@@ -121,7 +145,7 @@ function changeTable({ changes, no_changes }) {
   const side = (name, data, kind) =>
     html("td", { class: name, colspan: kind && 2 }, kind && html("small", {}, kind), value(data));
   return table("changes", ["Where", "Before", "After"], changes, ({ path, kind, before, after }) => [
-    html("th", { scope: "row" }, html("code", {}, path.split(/(?=[.[])/).map((part) => [part, html("wbr")]))),
+    html("th", { scope: "row", title: path }, pathLabel(path)),
     kind === "changed" && [side("before", before), side("after", after)],
     kind === "added" && side("after", after, kind),
     kind === "removed" && side("before", before, kind),
@@ -141,11 +165,21 @@ function messages({ view }) {
   const titled = (title, data) => show(html("div", { class: "message" }), html("strong", {}, title), value(data));
   const lists = [
     ["Delivered next", view.messages, (each) => titled(`${each.source ?? "caller"} → ${each.target}`, each.message)],
-    ["Held at barriers", view.barriers, (each) => titled(`${each.target} waits for ${each.waiting_for.join(", ")}`, each.arrived)],
+    [
+      "Held at barriers",
+      view.barriers,
+      (each) => titled(`${each.target} waits for ${each.waiting_for.join(", ")}`, each.arrived),
+    ],
     ["Pending requests", view.requests, (each) => titled(`${each.port_id} (${each.request_id})`, each.data)],
-    ["Answers so far", Object.entries(view.answers), ([id, given]) => titled(id, given.length === 1 ? given[0] : given)],
+    [
+      "Answers so far",
+      Object.entries(view.answers),
+      ([id, given]) => titled(id, given.length === 1 ? given[0] : given),
+    ],
   ].filter(([, items]) => items.length);
-  return lists.length ? lists.map(([title, items, draw]) => section(title, paged(items, draw))) : quiet("It holds no messages.");
+  return lists.length
+    ? lists.map(([title, items, draw]) => section(title, paged(items, draw)))
+    : quiet("It holds no messages.");
 }
 
 function eventTable(events, limited) {

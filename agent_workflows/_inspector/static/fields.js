@@ -61,7 +61,8 @@ export function field(schema, name, required) {
 /** Neither is chosen at first, so that nothing is approved by default. */
 function yesOrNo(title, note) {
   const name = `choice-${serial++}`;
-  const choice = (label, value) => html("label", {}, html("input", { type: "radio", name, value, required: true }), label);
+  const choice = (label, value) =>
+    html("label", {}, html("input", { type: "radio", name, value, required: true }), label);
   const choices = [choice("Yes", "true"), choice("No", "false")];
   const node = html("fieldset", { class: "choices" }, html("legend", {}, title), choices, note);
   return { node, read: () => node.querySelector(":checked")?.value };
@@ -82,7 +83,9 @@ function sketch(schema) {
     if (each.anyOf) return each.anyOf.map(shape).join(" or ");
     if (each.enum) return each.enum.map(asText).join(" or ");
     if (each.properties) {
-      return `{${Object.entries(each.properties).map(([name, inner]) => `"${name}": ${shape(inner)}`).join(", ")}}`;
+      return `{${Object.entries(each.properties)
+        .map(([name, inner]) => `"${name}": ${shape(inner)}`)
+        .join(", ")}}`;
     }
     if (each.type === "array") return `[${each.prefixItems?.map(shape).join(", ") ?? `${shape(each.items ?? {})}, …`}]`;
     return each.type ?? "any value";

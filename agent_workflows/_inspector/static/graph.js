@@ -33,7 +33,8 @@ export class GraphPanel {
     const bar = html("div", { class: "bar top" }, html("h3", {}, "Graph"), this.#title, this.#chips, zoom);
     this.node = html("section", { class: "panel graph", "aria-label": "Graph" }, bar, this.#canvas);
     this.#canvas.addEventListener("pointermove", (event) => {
-      if (event.pointerType === "mouse" && event.buttons === 1) this.#canvas.scrollBy(-event.movementX, -event.movementY);
+      if (event.pointerType === "mouse" && event.buttons === 1)
+        this.#canvas.scrollBy(-event.movementX, -event.movementY);
     });
     for (const name of ["pointerdown", "wheel", "keydown"]) {
       this.#canvas.addEventListener(name, () => (this.#moved = true), { passive: true });
@@ -43,6 +44,14 @@ export class GraphPanel {
   draw(graph) {
     if (asText(graph) === this.#drawn) return;
     this.#drawn = asText(graph);
+    this.graph = graph;
+    this.#arrange();
+  }
+
+  /** Takes the direction in which more of the graph can be read. */
+  #arrange() {
+    const { graph } = this;
+    if (!graph) return;
     this.layout = null;
     this.#nodes = new Map();
     const size = graph.problem ? 0 : graph.nodes.length + graph.edges.length;
@@ -116,7 +125,8 @@ export class GraphPanel {
 
   #enlarge(toggle) {
     toggle.setAttribute("aria-pressed", this.node.classList.toggle("large"));
-    this.#zoom(Math.max(READABLE, this.#fit(this.layout)));
+    this.#moved = false;
+    this.#arrange();
     this.node.scrollIntoView({ block: "nearest" });
   }
 

@@ -48,10 +48,12 @@ export class HistoryPanel {
     this.#rows.style.height = `${tree.rows.length * ROW}px`;
     this.#jumps.hidden = !branches;
     this.#jumps.parentNode.hidden = !branches && tree.rows.length <= 10;
-    const places = tree.branches.toReversed().flatMap(({ number, tip, forks }) => [
-      [tip.id, `Branch ${number}: end, step ${tip.step}`],
-      ...(forks ? [[forks.id, `Branch ${number}: fork, step ${forks.step}`]] : []),
-    ]);
+    const places = tree.branches
+      .toReversed()
+      .flatMap(({ number, tip, forks }) => [
+        [tip.id, `Branch ${number}: end, step ${tip.step}`],
+        ...(forks ? [[forks.id, `Branch ${number}: fork, step ${forks.step}`]] : []),
+      ]);
     redraw(this.#jumps, places, () =>
       [["", "Go to a branch"], ...places].map(([value, label]) => html("option", { value }, label)),
     );
@@ -111,7 +113,10 @@ export class HistoryPanel {
     redraw(this.#rows, [this.#title.textContent, this.#tree.head?.id, this.#selected?.id, this.#shown(rows)], () =>
       rows.length ? rows.map((row) => this.#row(row)) : quiet("No checkpoints yet."),
     );
-    this.#list.setAttribute("aria-activedescendant", rows.includes(this.#selected) ? `row-${this.#selected.index}` : "");
+    this.#list.setAttribute(
+      "aria-activedescendant",
+      rows.includes(this.#selected) ? `row-${this.#selected.index}` : "",
+    );
     clearTimeout(this.#timer);
     const missing = rows.filter((row) => !this.#captions.has(row.id)).slice(0, MAX_CAPTIONS);
     if (missing.length) this.#timer = setTimeout(() => this.#readCaptions(missing.map((row) => row.id)), 80);

@@ -9,7 +9,8 @@ const ruler = document.createElement("canvas").getContext("2d");
 function fitted(text, font) {
   const letters = [...text];
   const half = MAX_LABEL / 2;
-  const short = letters.length > MAX_LABEL ? [...letters.slice(0, half), "…", ...letters.slice(1 - half)].join("") : text;
+  const short =
+    letters.length > MAX_LABEL ? [...letters.slice(0, half), "…", ...letters.slice(1 - half)].join("") : text;
   ruler.font = `${font} system-ui, sans-serif`;
   return { text: short, width: ruler.measureText(short).width };
 }
@@ -59,7 +60,8 @@ export function place({ nodes, edges }, direction) {
 /** dagre aims at a box's centre, which in a wide fan leads through its neighbours. These ends face the flow. */
 function route(arrow, direction) {
   const { from, to, points } = arrow;
-  const [along, across, length, breadth] = direction === "LR" ? ["x", "y", "width", "height"] : ["y", "x", "height", "width"];
+  const [along, across, length, breadth] =
+    direction === "LR" ? ["x", "y", "width", "height"] : ["y", "x", "height", "width"];
   const at = (a, b) => ({ [along]: a, [across]: b });
   if (from === to) {
     const side = from[across] + from[breadth] / 2;
@@ -83,7 +85,9 @@ function curve({ points, loop }, direction) {
   const pieces = points.slice(1).map(({ x, y }, index) => {
     const last = points[index];
     const [midX, midY] = [(last.x + x) / 2, (last.y + y) / 2];
-    return direction === "LR" ? `C${midX},${last.y} ${midX},${y} ${x},${y}` : `C${last.x},${midY} ${x},${midY} ${x},${y}`;
+    return direction === "LR"
+      ? `C${midX},${last.y} ${midX},${y} ${x},${y}`
+      : `C${last.x},${midY} ${x},${midY} ${x},${y}`;
   });
   return `M${pairs[0]} ${pieces.join(" ")}`;
 }

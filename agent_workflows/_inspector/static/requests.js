@@ -35,7 +35,9 @@ export class RequestsPanel {
 
   #card(request) {
     const title = html("h3", { title: `Request ${request.request_id}` }, `${request.port_id} waits for an answer`);
-    const form = request.schema ? this.#form(request) : quiet(request.problem ?? "Answering needs the workflow's code.");
+    const form = request.schema
+      ? this.#form(request)
+      : quiet(request.problem ?? "Answering needs the workflow's code.");
     return html("div", { class: "request" }, html("div", {}, title, value(request.data)), form);
   }
 

@@ -33,7 +33,11 @@ export class SessionPage {
     const read = (path, values) => get(path, { ...address, ...values });
     this.requests = new RequestsPanel((answer) => this.#respond(answer));
     this.graph = new GraphPanel(() => this.history.followHead());
-    this.checkpoint = new CheckpointPanel(read, (row) => this.#restore(row), (past) => this.graph.showPast(past));
+    this.checkpoint = new CheckpointPanel(
+      read,
+      (row) => this.#restore(row),
+      (past) => this.graph.showPast(past),
+    );
     this.history = new HistoryPanel(read, (row, tree) => this.checkpoint.select(row, tree));
     const past = html("div", { class: "past" }, this.history.node, this.checkpoint.node);
     const parts = [this.#heading, this.#notices, this.requests.node, this.graph.node, past];

@@ -35,7 +35,13 @@ function entry(name, data, depth) {
   const node = html("details", { open: depth > 0 && items.length <= OPEN_UP_TO }, html("summary", {}, label));
   function fill() {
     if (!node.open || node.children.length > 1) return;
-    node.append(html("div", { class: "items" }, paged(items, ([each, value]) => entry(each, value, depth - 1))));
+    node.append(
+      html(
+        "div",
+        { class: "items" },
+        paged(items, ([each, value]) => entry(each, value, depth - 1)),
+      ),
+    );
   }
   node.addEventListener("toggle", fill);
   fill();
@@ -48,4 +54,8 @@ export function value(data) {
 }
 
 export const namedValues = (data) =>
-  html("div", { class: "value" }, paged(Object.entries(data), ([name, each]) => entry(name, each, 3)));
+  html(
+    "div",
+    { class: "value" },
+    paged(Object.entries(data), ([name, each]) => entry(name, each, 3)),
+  );
