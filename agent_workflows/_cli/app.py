@@ -39,7 +39,14 @@ _SECTIONS = {
 }
 
 
-class _Sections(click.Group):
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # With its number, Click would answer it with the exit code of a failed session.
+            raise BrokenPipeError from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
@@ -47,7 +54,7 @@ class _Sections(click.Group):
 
 
 @click.group(
-    cls=_Sections,
+    cls=_Group,
     commands=[each for commands in _SECTIONS.values() for each in commands],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 finished, 1 failed, 2 refused, 3 paused, 4 cancelled, 5 trouble.",
@@ -64,11 +71,6 @@ def run_command() -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return Exit.REFUSED
-    except SystemExit as error:
-        # Click answers a closed pipe with the code of a failed session.
-        if isinstance(error.__context__, BrokenPipeError):
-            return _report(error.__context__)
-        raise
     except (Exception, BaseExceptionGroup) as error:
         return _report(error)
 

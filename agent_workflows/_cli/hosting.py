@@ -65,7 +65,8 @@ def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bo
         from agent_workflows.ag_ui import create_app
 
     loaded = load(reference)
-    owner = None if place.owner is None else lambda request: place.owner
+    name = place.owner
+    owner = None if name is None else lambda request: name
     app: Any = create_app(loaded.factory, environment=place.durable_url, owner=owner)
     if not allow_unauthenticated:
         # A web page can reach loopback by pointing its own name there.
