@@ -14,6 +14,7 @@ from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.message_types import Pattern, TypeSpec, alternatives
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import Protocol, ProtocolBuilder, ProtocolDescriptor
+from agent_workflows._graph.requests import WRAPPERS
 
 if TYPE_CHECKING:
     from agent_workflows._graph.bindings import ExecutorBinding
@@ -100,7 +101,9 @@ class Executor(Generic[TInput, TOutput]):
         """Whether every message of the type has a handler."""
         protocol = self._get_protocol()
         return protocol.catch_all is not None or all(
-            any(Pattern(each).within(accepted) for accepted in protocol.accepts.patterns)
+            protocol.takes_wrapper(each)
+            if each in WRAPPERS
+            else any(Pattern(each).within(accepted) for accepted in protocol.accepts.patterns)
             for each in alternatives(message_type)
         )
 

@@ -52,7 +52,7 @@ class FunctionExecutor(Executor[TInput, TOutput]):
         """Declare the function's types."""
         message_type, output_type = self._type_arguments(Executor)
         protocol_builder.route_builder.add_handler(
-            self._message_type or message_type or self._signature.parameter(0) or object,
+            self._message_type or message_type or self._signature.parameter(0),
             lambda message, context: self.handle(message, context),  # without annotations, so the function's count
             output_type=output_type or self._signature.returns(),
         )

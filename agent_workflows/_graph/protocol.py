@@ -13,7 +13,7 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import declared_by
 from agent_workflows._graph.message_types import Pattern, TypeSet, TypeSpec, TypeTable, alternatives, type_name
 from agent_workflows._graph.options import ExecutorOptions
-from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort
+from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse, RequestPort
 
 TRequest = TypeVar("TRequest")
 Handler = Callable[[Any, WorkflowContext], Awaitable[Any]]
@@ -23,6 +23,8 @@ class Route(NamedTuple):
     handler: Handler
     # None if the handler does not say, and then any result passes.
     returns: TypeSpec | None
+    # False if the handler's message type was left out.
+    typed: bool = True
 
 
 @attrs.frozen
@@ -99,8 +101,10 @@ class RouteBuilder:
         Raises `ProtocolError` if the type already has a handler, or has none and `overwrite` is set.
         """
         handler, message_type = (first, message_type) if second is None else (second, first)
-        route = self._route(handler, output_type)
-        for each in alternatives(message_type or signature_of(handler).parameter(0) or object):
+        returns = self._route(handler, output_type).returns
+        message_type = message_type or signature_of(handler).parameter(0)
+        route = Route(handler, returns, typed=message_type is not None)
+        for each in alternatives(message_type or object):
             self._check_overwrite(each in self._routes, overwrite, f"handler for {type_name(each)}")
             self._routes[each] = route
         return self
@@ -221,7 +225,14 @@ class Protocol:
     def route_for(self, message: object) -> Route | None:
         if self._port_routes and type(message) is ExternalResponse and message.port_info.port_id in self._port_routes:
             return self._port_routes[message.port_info.port_id]
-        return self._table.find(message) or self.catch_all
+        found = self._table.find(message)
+        # A handler without a type expects data, and would take a question, or a refusal in its wrapper, for a yes.
+        if found is None or (not found.typed and type(message) in WRAPPERS):
+            return self.catch_all
+        return found
+
+    def takes_wrapper(self, wrapper: type) -> bool:
+        return any(route.typed and Pattern(wrapper).within(pattern) for pattern, route in self._table.rows)
 
     def describe(self) -> ProtocolDescriptor:
         accepts = self.accepts.annotations

@@ -96,6 +96,9 @@ class ExternalRequest(_Exchange):
         return ExternalResponse(self.port_info, self.request_id, data)
 
 
+WRAPPERS = (ExternalRequest, ExternalResponse)
+
+
 def check_answer(port: RequestPortInfo, data: object) -> None:
     if not is_of_type(data, port.response_type):
         raise InvalidResponseError(

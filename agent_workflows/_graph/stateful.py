@@ -92,7 +92,7 @@ class AggregatingExecutor(Executor[TInput, TAggregate | None], Generic[TInput, T
         message_type, aggregate_type = self._type_arguments(AggregatingExecutor)
         returns = aggregate_type or self._signature.returns()
         protocol_builder.route_builder.add_handler(
-            self._message_type or message_type or self._signature.parameter(1) or object,
+            self._message_type or message_type or self._signature.parameter(1),
             lambda message, context: self.handle(message, context),  # without annotations, so the function's count
             output_type=None if returns is Any else returns,
         )

@@ -16,7 +16,7 @@ from agent_workflows._graph.events import (
 )
 from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.message_types import is_of_type, type_name, value_type_name
-from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse
 from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.routing import lift_output, lift_request, merge_arrivals, note_undelivered, route
 from agent_workflows._kernel.runtime import Instance
@@ -72,7 +72,7 @@ class DeliveryContext(WorkflowContext):
     async def send_message(self, message: object, target_id: str | None = None) -> None:
         if not self.open:
             raise self._closed()
-        if not self.instance.protocol.sends.accepts(message) and type(message) not in _ALWAYS_DECLARED:
+        if not self.instance.protocol.sends.accepts(message) and type(message) not in WRAPPERS:
             raise self._undeclared("sent", "sends_message", message)
         if target_id is not None and not isinstance(target_id, str):
             raise ProtocolError(f"Executor {self.node.id!r} sent to {target_id!r}. Pass the target's id.")
@@ -217,9 +217,6 @@ class DeliveryContext(WorkflowContext):
             f"Executor {self.node.id!r} {verb} a {name}, which it does not declare. "
             f"Add @{decorator}({name}) to {where}."
         )
-
-
-_ALWAYS_DECLARED = (ExternalRequest, ExternalResponse)
 
 
 def duplicate_request(executor_id: str, request_id: str) -> ProtocolError:

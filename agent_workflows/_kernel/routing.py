@@ -7,9 +7,9 @@ import attrs
 
 from agent_workflows._graph.executor import is_library_class
 from agent_workflows._graph.message_types import value_type_name
-from agent_workflows._graph.requests import ExternalRequest
+from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse
 from agent_workflows._kernel.outcome import Outcome, Step
-from agent_workflows._kernel.snapshot import CREATED, Envelope
+from agent_workflows._kernel.snapshot import CARRIED, CREATED, REQUESTS, Envelope, carried_key
 from agent_workflows._kernel.topology import Link, Node
 
 
@@ -37,6 +37,9 @@ async def route(
         if target_id is not None and all(sink.id != target_id for sink in sinks):
             continue
         connected = True
+        if type(message) in WRAPPERS and not await _may_cross(step, link, message, target_id):
+            refused += [sink for sink in sinks if target_id in (None, sink.id)]
+            continue
         if link.choose is not None:
             sinks = [sinks[index] for index in link.choose(message)]
         for sink in sinks:
@@ -61,6 +64,32 @@ async def route(
             else:
                 refused.append(sink)
     return None if taken or (connected and not refused) else refused
+
+
+async def _may_cross(step: Step, link: Link, wrapper: Any, target_id: str | None) -> bool:
+    """Conditions and collected lists are meant for data, unless a target has a use for the request or response."""
+    collects = link.barrier is not None and link.barrier.collect
+    if link.choose is None and not collects:
+        return True
+    for sink in link.sinks:
+        if target_id in (None, sink.id) and await _has_use_for(step, sink, [wrapper] if collects else wrapper):
+            return True
+    return False
+
+
+async def _has_use_for(step: Step, node: Node, message: object) -> bool:
+    if node.entry is not None:
+        if type(message) is not ExternalResponse:
+            return await _has_use_for(step, node.entry, message)
+        id = message.request_id
+        return carried_key(node.key, id) in step.snapshot.table(CARRIED) or id in step.snapshot.table(REQUESTS)
+    instance = await step.runtime.instance(node)
+    if instance.port is None:
+        found = instance.protocol.route_for(message)
+        return found is not None and found.typed
+    if type(message) is ExternalResponse:
+        return message.port_info.port_id == node.id
+    return (type(message) is ExternalRequest and instance.port.allow_wrapped) or instance.port._accepts_input(message)
 
 
 def merge_arrivals(step: Step, sent: list[Envelope]) -> list[Envelope]:
