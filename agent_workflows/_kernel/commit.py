@@ -66,7 +66,7 @@ def commit(topology: Topology, snapshot: Snapshot, plan: Plan, outcomes: Sequenc
         if outcome.created:
             created += _note_created(topology, snapshot, outcome)
         updated = updated or bool(outcome.writes)
-        apply(topology, snapshot, outcome)
+    apply(topology, snapshot, *outcomes)
     snapshot.step += 1
     info = SuperStepCompletionInfo(
         plan.activated,
@@ -79,7 +79,16 @@ def commit(topology: Topology, snapshot: Snapshot, plan: Plan, outcomes: Sequenc
     return SuperStepCompletedEvent(snapshot.step - 1, info)
 
 
-def apply(topology: Topology, snapshot: Snapshot, outcome: Outcome) -> None:
+def apply(topology: Topology, snapshot: Snapshot, *outcomes: Outcome) -> None:
+    # A collecting barrier waits for the whole step, so that its list does not depend on which source comes last.
+    collecting: dict[Barrier, Envelope] = {}
+    for outcome in outcomes:
+        _apply_one(topology, snapshot, outcome, collecting)
+    for barrier, last in collecting.items():
+        _release_if_full(snapshot, barrier, last)
+
+
+def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collecting: dict[Barrier, Envelope]) -> None:
     writer = outcome.node.key
     if outcome.touched and snapshot.changed is not None:
         snapshot.changed.update(dict.fromkeys(outcome.touched, writer))
@@ -91,10 +100,15 @@ def apply(topology: Topology, snapshot: Snapshot, outcome: Outcome) -> None:
     for name, value in outcome.fields.items():
         snapshot.put(outcome.node.fields_table, name, value, writer)
     for envelope in outcome.sent:
-        if envelope[0] in topology.barriers:
-            _arrive(snapshot, topology.barriers[envelope[0]], envelope)
-        else:
+        barrier = topology.barriers.get(envelope[0])
+        if barrier is None:
             snapshot.inbox.append(envelope)
+            continue
+        _hold(snapshot, barrier, envelope)
+        if barrier.collect:
+            collecting[barrier] = envelope
+        else:
+            _release_if_full(snapshot, barrier, envelope)
     for carrier, request, port in outcome.requests:
         if carrier is None:
             place = [snapshot.step, len(snapshot.table(REQUESTS))]
@@ -118,13 +132,17 @@ def _note_created(topology: Topology, snapshot: Snapshot, outcome: Outcome) -> l
     return [node.id for node in map(topology.nodes.__getitem__, new) if node.host is None]
 
 
-def _arrive(snapshot: Snapshot, barrier: Barrier, envelope: Envelope) -> None:
-    """Hold a message. When every source has sent one, release all, grouped by source in order of first arrival."""
+def _hold(snapshot: Snapshot, barrier: Barrier, envelope: Envelope) -> None:
     _, source, messages, trace = envelope
     held = snapshot.table(barrier.table)
     row = held.get(source) or [len(held), []]
     row[1] += [[message, trace] for message in messages]
     snapshot.put(barrier.table, source, row, source)
+
+
+def _release_if_full(snapshot: Snapshot, barrier: Barrier, last: Envelope) -> None:
+    """When every source has sent a message, release all, grouped by source in order of first arrival."""
+    _, source, _, trace = last
     held = snapshot.table(barrier.table)
     if len(held) < len(barrier.sources):
         return

@@ -94,3 +94,13 @@ async def test_explain_names_the_sources_that_a_barrier_waits_for(deploy):
 
     async with deploy(build) as environment, await environment.run(build(), 1) as run:
         assert run.explain() == ["The barrier before 'child/join' is partly full, and still waits for 'silent'."]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_collected_list_holds_all_of_the_step_whichever_source_was_added_first(deploy, order):
+    async def twice(message, context):
+        await context.send_message("b1")
+        await context.send_message("b2")
+
+    (collected,) = await outputs_of(deploy, lambda: joining(*[[adding("a")], [node("b", twice)]][::order]), 1)
+    assert sorted(collected) == ["1a", "b1", "b2"]
