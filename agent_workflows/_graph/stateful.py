@@ -31,8 +31,10 @@ class StatefulExecutor(Executor[TInput, TOutput], Generic[TState, TInput, TOutpu
     ) -> None:
         options = options or StatefulExecutorOptions()
         super().__init__(id, options, declare_cross_run_shareable)
-        self.state_key = getattr(options, "state_key", None) or f"{type(self).__name__}.State"
         self.__scope_name: str | None = getattr(options, "scope_name", None)
+        # Only a shared scope needs the class to tell executors apart. Elsewhere a rename must not lose the state.
+        prefix = "StatefulExecutor" if self.__scope_name is None else type(self).__name__
+        self.state_key = getattr(options, "state_key", None) or f"{prefix}.State"
         self.__initial = initial_state_factory
         self.__sent, self.__yielded = tuple(sent_message_types), tuple(output_types)
 

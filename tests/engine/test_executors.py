@@ -341,3 +341,23 @@ async def async_fold(total, message): ...
 def test_a_mistake_in_an_executor_is_named(mistake, error, complaint):
     with pytest.raises(error, match=complaint):
         mistake()
+
+
+async def test_a_stateful_executor_keeps_its_state_when_its_class_is_renamed():
+    class Old(StatefulExecutor[int, int, int]):
+        async def handle(self, message, context):
+            await self.queue_state_update(await self.read_state(context) + message, context)
+            return await self.read_state(context)
+
+    class New(Old):
+        pass
+
+    def build(kind):
+        return line(bind_executor(lambda: kind("sum", int), "sum")).build()
+
+    manager = CheckpointManager.create_in_memory()
+    async with await InProcessExecution.run(build(Old), 100, manager) as run:
+        checkpoint = run.last_checkpoint
+    async with await InProcessExecution.resume(build(New), checkpoint, manager) as run:
+        await run.resume(1)
+        assert outputs(run.outgoing_events) == [101]
