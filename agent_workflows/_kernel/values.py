@@ -1,6 +1,7 @@
 """Copies and compares state values, so that a change in place can be kept apart or undone."""
 
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -49,4 +50,16 @@ def _same(first: Any, second: Any) -> bool:
 
 def _parts(value: object) -> list[Any]:
     """What `copy` would rebuild the value from."""
-    return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(4)[1:]]
+    parts = _without_caches(value).__reduce_ex__(4)[1:]
+    return [list(part) if isinstance(part, Iterator) else part for part in parts]
+
+
+def _without_caches(value: object) -> object:
+    """Reading a `cached_property` adds an attribute, but changes nothing."""
+    names = getattr(value, "__dict__", ())
+    cached = [name for name in names if isinstance(getattr(type(value), name, None), functools.cached_property)]
+    if not cached or (bare := copy.copy(value)) is value:
+        return value
+    for name in cached:
+        vars(bare).pop(name, None)
+    return bare

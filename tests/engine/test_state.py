@@ -1,6 +1,9 @@
+import dataclasses
+import functools
+
 import pytest
 
-from agent_workflows import InProcessExecution
+from agent_workflows import InProcessExecution, WorkflowBuilder
 from tests.engine.parts import events_of, failure, fork, line, mapping, node, outputs, outputs_of, watch
 
 
@@ -131,3 +134,31 @@ async def test_a_sub_workflow_has_scopes_of_its_own(deploy):
         return line(writing("w", 1), line(reading("r")).build().bind_as_executor("child")).build()
 
     assert await outputs_of(deploy, build, 0) == ["nothing"]
+
+
+@dataclasses.dataclass
+class Order:
+    lines: list[int]
+
+    @functools.cached_property
+    def total(self):
+        return sum(self.lines)
+
+
+@pytest.mark.parametrize("change", [False, True])
+async def test_reading_a_cached_property_is_not_a_write(deploy, change):
+    async def total(message, context):
+        (order,) = await context.read_state("key", "shared")
+        if change:
+            order.lines.append(3)
+        return order.total
+
+    def build():
+        readers = [node("a", total), node("b", total)]
+        builder = WorkflowBuilder(writing("write", lambda: [Order([1, 2])])).add_fan_out_edge("write", readers)
+        return builder.with_output_from(readers).with_types(Order).build()
+
+    if change:
+        assert failure(await events_of(deploy, build, 1)).startswith("StateConflictError")
+    else:
+        assert await outputs_of(deploy, build, 1) == [3, 3]
