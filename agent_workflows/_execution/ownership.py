@@ -5,6 +5,7 @@ import inspect
 
 from agent_workflows._errors import WorkflowOwnershipError
 from agent_workflows._graph.bindings import ExecutorInstanceBinding
+from agent_workflows._graph.executor import saves_itself
 from agent_workflows._graph.workflow import Workflow
 
 
@@ -15,6 +16,11 @@ class Ownership:
         self._instances = [each for each in workflow._bindings.values() if isinstance(each, ExecutorInstanceBinding)]
         self._unshareable = [each.id for each in self._instances if not each.supports_concurrent_shared_execution]
         self._resettable = [each for each in self._instances if each.supports_resetting]
+        self._savers = [
+            each.executor_instance
+            for each in self._instances
+            if not each.supports_concurrent_shared_execution and saves_itself(each.executor_instance)
+        ]
         self._owned = False
         self._used = False
 
@@ -39,12 +45,16 @@ class Ownership:
                 f"Workflow {self._name!r} cannot run again: these shared executors could not be reset: {others}. "
                 "Give them a reset method, or build the workflow anew."
             )
-        for each in self._family:
-            each._owned = True
+        self._mark(owned=True)
 
     def give_back_unused(self) -> None:
+        self._mark(owned=False)
+
+    def _mark(self, owned: bool) -> None:
         for each in self._family:
-            each._owned = False
+            each._owned = owned
+            for saver in each._savers:
+                saver._taken = owned
 
     async def give_back(self) -> None:
         self._used = True
@@ -62,3 +72,9 @@ class Ownership:
                     f"Workflow {each._name!r} is owned by another run. Close that run first, build the workflow anew, "
                     "or use InProcessExecution.concurrent."
                 )
+            for saver in each._savers:
+                if saver._taken:
+                    raise WorkflowOwnershipError(
+                        f"Executor {saver.id!r} holds the fields of another open run. Close that run first, "
+                        "or create the executor anew for each workflow."
+                    )

@@ -31,13 +31,18 @@ class Executor(Generic[TInput, TOutput]):
     """
 
     saved_fields: ClassVar[tuple[str, ...]] = ()
-    """Attributes that checkpoints save and restore, beside those that the base classes name."""
+    """Attributes that belong to the session, beside those that the base classes name.
+
+    Checkpoints save and restore them, and each new session starts with the values that the instance first had.
+    """
 
     _handler_names: ClassVar[tuple[str, ...]] = ()
     _all_saved_fields: ClassVar[tuple[str, ...]] = ()
     __protocol: Protocol | None = None
-    # What the executor would have saved before its first message. A restore to before that message goes back to it.
+    # What the executor would have saved before its first message ever. The kernel's `fields` keeps it.
     _pristine: Any = None
+    # Whether an open run has this instance, through whichever workflow. Only those that save themselves are marked.
+    _taken = False
 
     def __init__(
         self, id: str, options: ExecutorOptions | None = None, declare_cross_run_shareable: bool = False
@@ -154,6 +159,10 @@ AnyExecutor = Executor[Any, Any]
 
 def overrides(executor: AnyExecutor, hook: str) -> bool:
     return getattr(getattr(executor, hook), "__func__", None) is not getattr(Executor, hook)
+
+
+def saves_itself(executor: AnyExecutor) -> bool:
+    return bool(executor._all_saved_fields) or overrides(executor, "on_checkpointing")
 
 
 def is_library_class(cls: type) -> bool:

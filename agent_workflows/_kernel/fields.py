@@ -17,6 +17,17 @@ class Captured(NamedTuple):
     writes: dict[Slot, Any]
 
 
+class _Pristine:
+    """An executor before its first message ever, and the owner that it last served."""
+
+    def __init__(self, executor: AnyExecutor, owner: str | None) -> None:
+        # From before `initialize`, which may put in something of the session's.
+        self.fields = copied({n: getattr(executor, n) for n in executor._all_saved_fields if hasattr(executor, n)})
+        # What `on_checkpointing` wrote. It may rely on `initialize`, so this follows it.
+        self.writes: dict[Slot, Any] | None = None
+        self.owner = owner
+
+
 class _Silence:
     full = False
 
@@ -63,24 +74,44 @@ async def catch_up(context: DeliveryContext, about_to_run: bool) -> None:
     """Initialise the executor, and give it the fields that it had at this snapshot."""
     instance, snapshot, node = context.instance, context.step.snapshot, context.node
     executor, has_run = instance.executor, node.key in snapshot.table(RAN)
+    if executor._pristine is not None:
+        await _forget(context, executor._pristine, has_run)
+    elif instance.saves:
+        executor._pristine = _Pristine(executor, context.owner)
     if not has_run and about_to_run:
         await executor.initialize(context)
     elif not instance.initialized:
         # What the first `initialize` of the session did is in the snapshot already.
         await executor.initialize(_scratch(context))
-    fresh = not instance.initialized and (executor._pristine is None or not instance.behind)
     instance.initialized = True
-    if fresh and instance.saves and context.step.runtime.checkpointing:
-        executor._pristine = await capture(context)
+    if instance.saves and executor._pristine.writes is None:
+        executor._pristine.writes = (await capture(context)).writes
     if instance.behind and has_run:
         stored = snapshot.table(node.fields_table)
         if executor._pristine is not None:
             _set_fields(executor, copied({k: v for k, v in executor._pristine.fields.items() if k not in stored}))
         _set_fields(executor, stored)
         await executor.on_checkpoint_restored(context)
-    elif instance.behind and not fresh and executor._pristine is not None:
-        await rewind(context, executor._pristine)
     instance.behind = False
+
+
+async def _forget(context: DeliveryContext, pristine: _Pristine, has_run: bool) -> None:
+    """Rid a used executor of another session's fields, or of those from after the snapshot that was restored.
+
+    As in .NET, what its hooks save carries over to the next session, but never to another owner's.
+    """
+    instance, executor = context.instance, context.instance.executor
+    went_back = instance.behind and not has_run
+    if not went_back and (instance.initialized or executor._cross_run_shareable):
+        return
+    if pristine.writes is not None and (went_back or pristine.owner != context.owner):
+        await rewind(context, Captured(pristine.fields, pristine.writes))
+    else:
+        _set_fields(executor, copied(pristine.fields))
+    for name in executor._all_saved_fields:
+        if name not in pristine.fields:  # `initialize` sets it
+            vars(executor).pop(name, None)
+    pristine.owner = context.owner
 
 
 async def save(context: DeliveryContext) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from agent_workflows._errors import InputTypeError, ProtocolError
-from agent_workflows._graph.executor import AnyExecutor, overrides
+from agent_workflows._graph.executor import AnyExecutor, overrides, saves_itself
 from agent_workflows._graph.message_types import TypeSet, value_type_name
 from agent_workflows._graph.port_executor import PortExecutor
 from agent_workflows._kernel.topology import Node, Topology
@@ -25,7 +25,7 @@ class Instance:
         self.port = executor if isinstance(executor, PortExecutor) else None
         self.options = executor.options
         self.guarded = self.options.retry is not None or self.options.timeout is not None
-        self.saves = bool(executor._all_saved_fields) or overrides(executor, "on_checkpointing")
+        self.saves = saves_itself(executor)
         self.has_delivery_hooks = overrides(executor, "on_message_delivery_starting") or overrides(
             executor, "on_message_delivery_finished"
         )
