@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._errors import ConfigurationError
 from agent_workflows._execution.environment import ExecutionEnvironment
-from agent_workflows._execution.in_process import InProcessExecution
+from agent_workflows._execution.in_process import memory_environment
 from agent_workflows._graph.workflow import Workflow
 
 _FORMS = "memory:, sqlite:///runs.db or temporal://host:7233/namespace?store=<PostgreSQL URL>"
@@ -33,7 +32,7 @@ def open_environment(
     `temporal` extra. A durable environment's other options are query parameters.
     """
     if url in ("memory:", "memory://"):
-        return InProcessExecution.default.with_checkpointing(CheckpointManager.create_in_memory())
+        return memory_environment()
     if isinstance(url, str) and url.startswith("sqlite:///"):
         from agent_workflows.durable import SqliteExecutionEnvironment
 

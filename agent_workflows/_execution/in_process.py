@@ -10,6 +10,7 @@ from agent_workflows._errors import ConfigurationError
 from agent_workflows._execution.environment import ExecutionEnvironment
 from agent_workflows._execution.handle import RunHandle
 from agent_workflows._execution.local_run import LocalRun
+from agent_workflows._execution.ownership import Ownership
 from agent_workflows._execution.runs import Run, StreamingRun
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.workflow import Workflow
@@ -19,7 +20,8 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
     """Runs on the caller's event loop. Get one from `InProcessExecution`."""
 
     _lockstep = False
-    _concurrent = False
+    # None: whenever the workflow permits.
+    _concurrent: bool | None = False
     _manager: CheckpointManager | None = None
 
     @property
@@ -66,9 +68,8 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
 
     @contextlib.asynccontextmanager
     async def _opening(self, workflow: Workflow, session_id: str) -> AsyncIterator[LocalRun]:
-        run = LocalRun(
-            workflow, session_id, self._owner, self._manager, lockstep=self._lockstep, concurrent=self._concurrent
-        )
+        concurrent = workflow._derive(Ownership).is_shareable if self._concurrent is None else self._concurrent
+        run = LocalRun(workflow, session_id, self._owner, self._manager, lockstep=self._lockstep, concurrent=concurrent)
         run.take_workflow()
         try:
             yield run
@@ -77,10 +78,14 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
             raise
 
 
-def _environment(*, lockstep: bool = False, concurrent: bool = False) -> InProcessExecutionEnvironment:
+def _environment(*, lockstep: bool = False, concurrent: bool | None = False) -> InProcessExecutionEnvironment:
     environment = InProcessExecutionEnvironment()
     environment._lockstep, environment._concurrent = lockstep, concurrent
     return environment
+
+
+def memory_environment() -> InProcessExecutionEnvironment:
+    return _environment(concurrent=None).with_checkpointing(CheckpointManager.create_in_memory())
 
 
 class InProcessExecution:

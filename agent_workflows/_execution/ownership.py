@@ -28,6 +28,10 @@ class Ownership:
     def _family(self) -> "list[Ownership]":
         return [each._derive(Ownership) for each in self._workflow._family()]
 
+    @property
+    def is_shareable(self) -> bool:
+        return not any(each._unshareable for each in self._family)
+
     def check_shareable(self) -> None:
         if unshareable := [id for each in self._family for id in each._unshareable]:
             raise WorkflowOwnershipError(

@@ -2,7 +2,14 @@
 
 import pytest
 
-from agent_workflows import CheckpointManager, Executor, InProcessExecution, WorkflowOwnershipError
+from agent_workflows import (
+    CheckpointManager,
+    Executor,
+    InProcessExecution,
+    WorkflowOwnershipError,
+    bind_executor,
+    open_environment,
+)
 from tests.engine.parts import line, mapping, outputs
 
 
@@ -73,3 +80,13 @@ async def test_a_saving_instance_serves_one_open_run_through_any_number_of_workf
             await environment.for_owner("b").run(line(line(cart).build().bind_as_executor("child")).build(), "2")
     async with await environment.for_owner("b").run(line(cart).build(), "2") as run:
         assert outputs(run.outgoing_events) == [["2"]]
+
+
+async def test_the_memory_environment_shares_a_workflow_if_its_executors_permit():
+    shareable, other = line(bind_executor(FieldCart, "cart")).build(), line(Cart()).build()
+    async with open_environment("memory:") as environment:
+        async with await environment.run(shareable, "1") as first, await environment.run(shareable, "2") as second:
+            assert outputs(first.outgoing_events + second.outgoing_events) == [["1"], ["2"]]
+        async with await environment.run(other, "1"):
+            with pytest.raises(WorkflowOwnershipError, match="owned by another run"):
+                await environment.run(other, "2")
