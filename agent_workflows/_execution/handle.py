@@ -31,6 +31,8 @@ class RunHandle(ABC):
         self.events = EventQueue()
         self.checkpoints: list[CheckpointInfo] = []
         self.closed = False
+        # What the run failed with, until it is restored.
+        self.failure: BaseException | None = None
         # True from when the task for `serve` is started until `interrupt`.
         self.serving = False
 
@@ -38,7 +40,7 @@ class RunHandle(ABC):
         if self.closed:
             raise RunEndedError(
                 f"The run of session {self.runtime.session_id!r} is closed. Attach or resume a new one."
-            )
+            ) from self.failure
 
     def require_log(self) -> SessionLog:
         if self.log is None:

@@ -192,7 +192,7 @@ class LocalRun(RunHandle):
             self.events.news.notify()
 
     def _fail(self, failure: WorkflowErrorEvent) -> None:
-        self._ended = True
+        self._ended, self.failure = True, failure.exception
         self.events.emit(failure)
         if self._tracing is not None:
             self._tracing.fail(failure.exception)
@@ -352,7 +352,8 @@ class LocalRun(RunHandle):
             )
         self.check_open()
         if self._ended:
-            raise RunEndedError("The run has failed or was cancelled, and takes no input until it is restored.")
+            what = "was cancelled" if self.failure is None else "has failed"
+            raise RunEndedError(f"The run {what}, and takes no input until it is restored.") from self.failure
         answers = []
         if responses or at:
             answers = check_responses(
@@ -420,4 +421,5 @@ class LocalRun(RunHandle):
             if instance.initialized or node.key in snapshot.table(RAN):
                 apply(self._topology, snapshot, await refresh(step, node))
         self._had_input, self._halted, self._ended, self._step_wanted = True, False, False, False
+        self.failure = None
         self._wake.notify()

@@ -82,6 +82,15 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def refuse_generator(function: Callable[..., Any], executor_id: str) -> None:
+    for each in (function, type(function).__call__):
+        if inspect.isasyncgenfunction(each) or inspect.isgeneratorfunction(each):
+            raise ProtocolError(
+                f"Executor {executor_id!r} was given the generator {getattr(each, '__name__', each)}, whose body "
+                "would never run. Replace each `yield` with `await context.yield_output(...)`, or return the value."
+            )
+
+
 def remember_class_scope(cls: type) -> None:
     """Keep what the annotations of a class's methods name: locals, nested classes and type parameters."""
     remember_scope(cls)

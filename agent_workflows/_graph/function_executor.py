@@ -1,13 +1,13 @@
 """An executor made from a function."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, cast
 
 import anyio.to_thread
 
 from agent_workflows._errors import ProtocolError
-from agent_workflows._graph.annotations import is_async, remember_scope, signature_of
+from agent_workflows._graph.annotations import is_async, refuse_generator, remember_scope, signature_of
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor, TInput, TOutput
 from agent_workflows._graph.message_types import TypeSpec
@@ -19,7 +19,7 @@ class FunctionExecutor(Executor[TInput, TOutput]):
     """Calls `handler(message)` or `handler(message, context)`. A plain function runs in a thread.
 
     Types come from the function's annotations and decorators unless they are given here.
-    Raises `ProtocolError` if the function takes other arguments.
+    Raises `ProtocolError` if the function takes other arguments, or is a generator.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class FunctionExecutor(Executor[TInput, TOutput]):
             raise ProtocolError(
                 f"Executor {id!r} needs a function of (message) or (message, context), not {handler!r}."
             )
+        refuse_generator(handler, id)
         remember_scope(signature.function)
         self._signature = signature
         self._function: Callable[..., Any] = handler
@@ -61,8 +62,45 @@ class FunctionExecutor(Executor[TInput, TOutput]):
 
     async def handle(self, message: TInput, context: WorkflowContext) -> TOutput:
         """Call the function."""
-        arguments = (message, context) if self._takes_context else (message,)
         if self._is_async:
-            return cast(TOutput, await self._function(*arguments))
-        result = await anyio.to_thread.run_sync(self._function, *arguments)
-        return cast(TOutput, await result if inspect.isawaitable(result) else result)
+            return cast(TOutput, await self._function(*((message, context) if self._takes_context else (message,))))
+        watched = _WatchedContext(context)
+        try:
+            arguments = (message, watched) if self._takes_context else (message,)
+            result = await anyio.to_thread.run_sync(self._function, *arguments)
+            result = await result if inspect.isawaitable(result) else result
+        finally:
+            dropped = watched.close_unawaited()
+        if dropped:
+            raise ProtocolError(
+                f"Executor {self.id!r} called context.{dropped[0]} without awaiting it, which does nothing. "
+                "Make its function `async def`, and await the call."
+            )
+        return cast(TOutput, result)
+
+
+@WorkflowContext.register
+class _WatchedContext:
+    """The context of a plain function, which can await a call only by returning it or through `anyio.from_thread`."""
+
+    def __init__(self, context: WorkflowContext) -> None:
+        self._context = context
+        self._calls: list[tuple[str, Coroutine[Any, Any, Any]]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._context, name)
+        if not inspect.iscoroutinefunction(member):
+            return member
+
+        def call(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+            made: Coroutine[Any, Any, Any] = member(*args, **kwargs)
+            self._calls.append((name, made))
+            return made
+
+        return call
+
+    def close_unawaited(self) -> list[str]:
+        dropped = [each for each in self._calls if inspect.getcoroutinestate(each[1]) == inspect.CORO_CREATED]
+        for _, call in dropped:
+            call.close()
+        return [name for name, _ in dropped]

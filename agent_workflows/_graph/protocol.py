@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
 import attrs
 
 from agent_workflows._errors import ProtocolError
-from agent_workflows._graph.annotations import is_async, signature_of, underlying
+from agent_workflows._graph.annotations import is_async, refuse_generator, signature_of, underlying
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import declared_by
 from agent_workflows._graph.message_types import Pattern, TypeSet, TypeSpec, TypeTable, alternatives, type_name
@@ -132,6 +132,8 @@ class RouteBuilder:
         name = getattr(handler, "__name__", "")
         if not callable(handler):
             raise ProtocolError(f"Executor {self._executor_id!r} was given {handler!r} as a handler.")
+        if not is_async(handler):
+            refuse_generator(handler, self._executor_id)
         signature = signature_of(handler)
         if inspect.ismethod(handler) and not is_async(handler) and not is_async(signature.function):
             raise ProtocolError(f"Handler {name} of executor {self._executor_id!r} must be `async def`.")

@@ -6,7 +6,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from agent_workflows._errors import ProtocolError
-from agent_workflows._graph.annotations import is_async, remember_scope, signature_of
+from agent_workflows._graph.annotations import is_async, refuse_generator, remember_scope, signature_of
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor, TInput, TOutput
 from agent_workflows._graph.message_types import TypeSpec
@@ -84,6 +84,7 @@ class AggregatingExecutor(Executor[TInput, TAggregate | None], Generic[TInput, T
         super().__init__(id, options, declare_cross_run_shareable)
         if is_async(aggregator):
             raise ProtocolError(f"The aggregator of executor {id!r} must be a plain function.")
+        refuse_generator(aggregator, id)
         self._aggregator = aggregator
         self._signature = signature_of(aggregator)
         self._message_type = message_type

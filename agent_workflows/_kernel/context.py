@@ -87,7 +87,7 @@ class DeliveryContext(WorkflowContext):
         if all(refusals):
             note_undelivered(self.outcome, self.node, forms[-1], None, refusals[-1] or [])
 
-    async def yield_output(self, output: object) -> None:
+    async def yield_output(self, output: object, *, is_result: bool = False) -> None:
         if not self.open:
             raise self._closed()
         # Agents' responses make their own events, which are shown whoever yields them.
@@ -100,14 +100,14 @@ class DeliveryContext(WorkflowContext):
             if self.node.host is not None and self.node.tags == frozenset():
                 await lift_output(self.step, self.outcome, self.node, output, self.outgoing_trace)
         elif self.instance.protocol.yields.accepts(output):
-            await self.show(output)
+            await self.show(output, is_result)
         else:
             raise self._undeclared("yielded", "yields_output", output)
         if self.step.sink.full:
             await self.step.sink.wait_for_room()
 
-    async def show(self, output: object) -> None:
-        shown_by = await lift_output(self.step, self.outcome, self.node, output, self.outgoing_trace)
+    async def show(self, output: object, is_result: bool) -> None:
+        shown_by = await lift_output(self.step, self.outcome, self.node, output, self.outgoing_trace, is_result)
         if shown_by is not None:
             self.emit(WorkflowOutputEvent(output, shown_by.id, shown_by.tags))
 

@@ -126,9 +126,9 @@ async def _pass_on(context: DeliveryContext, found: Route, result: object) -> No
             note_undelivered(context.outcome, node, result, None, refused)
     if options.auto_yield_output_handler_result_object:
         if found.returns is not None or hasattr(type(result), "__output_event__"):
-            await context.yield_output(result)
+            await context.yield_output(result, is_result=True)
         else:
-            await context.show(result)
+            await context.show(result, is_result=True)
 
 
 def _release(step: Step, outcome: Outcome) -> None:

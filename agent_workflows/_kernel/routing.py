@@ -118,8 +118,13 @@ def note_undelivered(
     outcome.undelivered.append(f"Executor {source.key!r} sent a {value_type_name(message)} that nobody got: {reason}")
 
 
-async def lift_output(step: Step, outcome: Outcome, source: Node, output: object, trace: Any) -> Node | None:
-    """Treat a child's output as the result of each sub-workflow around it. Returns the node that shows it, if any."""
+async def lift_output(
+    step: Step, outcome: Outcome, source: Node, output: object, trace: Any, is_result: bool = False
+) -> Node | None:
+    """Treat a child's output as the result of each sub-workflow around it. Returns the node that shows it, if any.
+
+    `is_result`: a handler returned the value, perhaps only for the sake of its edges.
+    """
     while source.tags is not None:
         host = source.host
         if host is None:
@@ -130,8 +135,13 @@ async def lift_output(step: Step, outcome: Outcome, source: Node, output: object
         ):
             note_undelivered(outcome, host, output, None, refused)
         if not options.auto_yield_output_handler_result_object:
-            break
-        source = host
+            return None
+        source, is_result = host, True
+    if not (source.beside_outputs or (is_result and source.links) or hasattr(type(output), "__output_event__")):
+        outcome.undelivered.append(
+            f"Executor {source.key!r} yielded a {value_type_name(output)} that nobody saw: "
+            "its workflow names no output executor with with_output_from"
+        )
     return None
 
 

@@ -26,6 +26,8 @@ class Node:
         self.fields_table = ("fields", self.key)
         self.links: list[Link] = []
         self.tags: frozenset[OutputTag] | None = None
+        # Whether any executor of the node's own workflow is an output.
+        self.beside_outputs = False
         self.entry: Node | None = None
         self.max_supersteps: int | None = None
 
@@ -87,6 +89,8 @@ class Topology:
     def _connect(self, workflow: Workflow, local: dict[str, Node]) -> None:
         for id, tags in workflow._outputs.items():
             local[id].tags = tags
+        for node in local.values():
+            node.beside_outputs = bool(workflow._outputs)
         barriers = []
         for edge in workflow._edges:
             sources, sinks = [local[id] for id in edge.source_ids], [local[id] for id in edge.sink_ids]
