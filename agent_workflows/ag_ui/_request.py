@@ -1,5 +1,7 @@
 """Reads a request's body, and refuses a malformed one with a 4xx."""
 
+import contextlib
+
 import anyio.to_thread
 import attrs
 from ag_ui.core import RunAgentInput
@@ -30,10 +32,11 @@ async def read_request(request: Request, max_size: int) -> RunRequest:
     if declared.isdecimal() and (len(declared) > 18 or int(declared) > max_size):
         raise too_large
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > max_size:
-            raise too_large
+    async with contextlib.aclosing(request.stream()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > max_size:
+                raise too_large
     if len(body) <= _PARSED_IN_PLACE:
         return _parse(bytes(body))
     return await anyio.to_thread.run_sync(_parse, bytes(body))

@@ -86,6 +86,8 @@ class Thread:
         self._shown: dict[str, int] = {}
         # Of the open superstep: running handlers, the message that each stream goes to, and who said it.
         self._steps: dict[Place, int] = {}
+        # An id may hold a dot, so two executors can have one name, which must not be open twice.
+        self._step_names: dict[str, Place] = {}
         self._streams: dict[tuple[Place, str | None], str] = {}
         self._voidable: dict[str, Place] = {}
         if self.pruned:
@@ -113,7 +115,7 @@ class Thread:
         return {call.request_id: call.id for call in self._calls.values() if call.request_id}
 
     def reopen(self) -> list[BaseEvent]:
-        return [*(StepStartedEvent(step_name=name) for name in self._step_names()), *self.transcript.reopen()]
+        return [*(StepStartedEvent(step_name=name) for name in self._step_names), *self.transcript.reopen()]
 
     def closing(self) -> list[BaseEvent]:
         """What ends all that is open, for a stream that stops here."""
@@ -159,14 +161,9 @@ class Thread:
 
     # Steps
 
-    def _step_names(self) -> list[str]:
-        return list(dict.fromkeys(".".join(place) for place in self._steps))
-
-    def _is_named(self, name: str) -> bool:
-        return any(".".join(place) == name for place in self._steps)
-
     def _begin_step(self, place: Place) -> Iterator[BaseEvent]:
-        if not self._is_named(name := ".".join(place)):
+        if (name := ".".join(place)) not in self._step_names:
+            self._step_names[name] = place
             yield StepStartedEvent(step_name=name)
         self._steps[place] = self.cursor
 
@@ -175,13 +172,14 @@ class Thread:
             yield from self.transcript.close(*(id for id in self.transcript.open_ids() if self._voidable[id] == place))
             # What its next handler says is another message, so that a retry of that one voids no more than its own.
             self._streams = {key: id for key, id in self._streams.items() if key[0] != place}
-            if not self._is_named(name := ".".join(place)):
+            if self._step_names.get(name := ".".join(place)) == place:
+                del self._step_names[name]
                 yield StepFinishedEvent(step_name=name)
 
     def _close_all(self) -> Iterator[BaseEvent]:
         yield from self.transcript.close(*self.transcript.open_ids())
-        yield from (StepFinishedEvent(step_name=name) for name in self._step_names())
-        self._steps = {}
+        yield from (StepFinishedEvent(step_name=name) for name in self._step_names)
+        self._steps, self._step_names = {}, {}
 
     def _end_superstep(self) -> Iterator[BaseEvent]:
         yield from self._close_all()

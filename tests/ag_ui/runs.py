@@ -7,6 +7,13 @@ from tests.ag_ui import flows
 
 YES, NO = {"approved": True}, {"approved": False}
 CANCEL = object()
+POST = {
+    "type": "http",
+    "method": "POST",
+    "path": "/",
+    "query_string": b"",
+    "headers": [(b"content-type", b"application/json")],
+}
 
 
 def unique(word="item"):

@@ -17,7 +17,7 @@ from agent_workflows import open_environment
 from agent_workflows.ag_ui import create_app
 from tests.ag_ui import flows
 from tests.ag_ui.browser import HERE
-from tests.ag_ui.runs import YES, Stream, unique, user
+from tests.ag_ui.runs import POST, YES, Stream, unique, user
 
 
 def post(client, path="/", **fields):
@@ -73,8 +73,7 @@ async def call(app, text, send):
     async def receive():
         return {"type": "http.request", "body": body.pop()} if body else await anyio.sleep_forever()
 
-    headers = [(b"content-type", b"application/json")]
-    await app({"type": "http", "method": "POST", "path": "/", "headers": headers, "query_string": b""}, receive, send)
+    await app(POST.copy(), receive, send)
 
 
 async def test_a_quiet_stream_gets_keep_alives(serve):

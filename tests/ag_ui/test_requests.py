@@ -22,7 +22,7 @@ from agent_workflows.agents import AIFunctionDeclaration, ChatRole, DataContent
 from agent_workflows.durable import SqliteExecutionEnvironment
 from agent_workflows.testing import ScriptedChatClient
 from tests.ag_ui import flows
-from tests.ag_ui.runs import YES, payments, said, unique, user
+from tests.ag_ui.runs import POST, YES, payments, said, unique, user
 from tests.agents.teams import KINDS, Team
 
 GOOD = {"threadId": "t", "runId": "r", "messages": []}
@@ -79,15 +79,19 @@ async def test_a_malformed_request_gets_a_4xx_that_names_the_cause(serve, body, 
 
 
 async def test_only_posts_of_json_are_taken_and_an_endless_body_is_cut_off(serve):
+    sent = []
+
     async def endless():
-        while True:
-            yield b" " * 100
+        return {"type": "http.request", "body": b" " * 100, "more_body": True}
+
+    async def send(message):
+        sent.append(message)
 
     async with serve(flows.expense, max_body_size=1000) as site:
         assert (await site.http.get("/")).status_code == 405
         assert (await site.http.post("/", content=json.dumps(GOOD))).status_code == 415
-        response = await site.http.post("/", content=endless(), headers={"content-type": "application/json"})
-        assert response.status_code == 413
+        await site.app(POST.copy(), endless, send)
+        assert sent[0]["status"] == 413
 
 
 @pytest.mark.parametrize("is_async", [False, True])
