@@ -7,7 +7,7 @@ import sqlite3
 import httpx
 import pytest
 
-from agent_workflows import ConfigurationError, WorkflowBuilder
+from agent_workflows import ConfigurationError, WorkflowBuilder, open_environment
 from agent_workflows._inspector import create_app
 from agent_workflows.durable import SessionStatus, SqliteExecutionEnvironment
 from tests.inspector import flows
@@ -223,3 +223,17 @@ async def test_after_a_restore_the_output_of_another_branch_is_not_shown(databas
         await client.post("restore", params={"session": "s", "id": last})
         state = await read(client, "session")
         assert (state["status"], state["head"], state["output"]) == ("idle", last, None)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_session_on_temporal_is_answered_and_restored(temporal_url, anyio_backend):
+    environment = open_environment(temporal_url, [flows.interview])
+    async with inspecting(environment) as client:
+        await run(environment, flows.interview, "Name?")
+        first = await read(client, "session")
+        assert (await respond(client, first, '"Age?"')).status_code == 200
+        await rest(environment, flows.interview)
+        state = await read(client, "session")
+        assert (state["requests"][0]["data"], state["lit"]) == ("Age?", {"Person": "waiting"})
+        await client.post("restore", params={"session": "s", "id": first["head"]})
+        assert (await read(client, "session"))["requests"] == first["requests"]
