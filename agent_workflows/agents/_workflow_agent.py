@@ -130,9 +130,12 @@ class WorkflowAgent(AIAgent):
             if run.last_checkpoint is not None and await run.get_status() is RunStatus.ENDED:
                 await run.restore(run.last_checkpoint)
             rest = await _send_answers(run, messages, place)
-            for message in [rest, TurnToken(True)] if rest or is_new else ():
-                if not await run.try_send_message(message):
-                    raise RunEndedError(f"Session {run.session_id!r} has ended. Start a new one.")
+            if rest or is_new:
+                try:
+                    # As one input. A worker could else commit the messages alone, and a failed turn would keep them.
+                    await run._handle.send([rest, TurnToken(True)], (), None)
+                except RunEndedError as error:
+                    raise RunEndedError(f"Session {run.session_id!r} has ended. Start a new one.") from error
             async for event in run.watch_stream(block_on_pending_request=False):
                 place["started"] |= run.last_checkpoint is not None
                 for update in translator.updates(event):
@@ -147,13 +150,17 @@ class WorkflowAgent(AIAgent):
         if isinstance(environment, InProcessExecutionEnvironment) and not environment.is_checkpointing_enabled:
             environment = environment.with_checkpointing(CheckpointManager.create(CarriedStore(place["checkpoints"])))
         try:
-            return await environment.attach(self._workflow, place["session_id"]), False
+            run = await environment.attach(self._workflow, place["session_id"])
         except CheckpointNotFoundError as error:
             if place["started"]:
                 raise AgentSessionError(
                     f"The environment does not have session {place['session_id']!r}. "
                     "Use the environment and owner that it was started with."
                 ) from error
+        else:
+            if run.last_checkpoint is not None or await run.get_status() is not RunStatus.ENDED:
+                return run, False
+            await run.aclose()  # Its very first step failed, so there is nothing to go back to.
         return await environment.open_streaming(self._workflow, place["session_id"]), True
 
 

@@ -28,8 +28,10 @@ from agent_workflows.agents import (
     MagenticPlanReviewResponse,
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
+    ToolContext,
     as_ai_agent,
 )
+from agent_workflows.testing import ScriptedChatClient
 from tests.agents.teams import KINDS, Team, answer, call, finish, outputs, say, texts, watch
 
 
@@ -227,3 +229,52 @@ async def test_a_session_of_the_first_format_goes_on_from_its_approval_and_its_w
     assert ("settled" in texts(response.messages), len(team.payments)) == (True, 1)
     assert not contents_of(response, ErrorContent)
     assert len(contents_of(response, FunctionCallContent if kind == "magentic" else ToolApprovalRequestContent)) == 1
+
+
+def paying_agent(keys):
+    """Its model fails once, after the tool has run."""
+
+    def pay(context: ToolContext) -> None:
+        keys.append(context.idempotency_key)
+
+    def reply(prompt):
+        if prompt[-1].role is not ChatRole.TOOL:
+            return call("pay", call_id=f"attempt_{len(keys)}")
+        return "paid" if len(keys) > 1 else ChatClientError("down")
+
+    return ScriptedChatClient(reply).as_ai_agent(name="payer", tools=[pay])
+
+
+async def test_a_tool_that_runs_again_after_a_failure_has_the_same_key(deploy):
+    keys = []
+
+    def build():
+        return AgentWorkflowBuilder.build_sequential(Team(None).agent("a", lambda _: "first"), paying_agent(keys))
+
+    async with deploy(build) as environment:
+        agent = as_ai_agent(build(), execution_environment=environment)
+        session = await agent.create_session()
+        await agent.run("go", session)
+        assert (await agent.run(None, session)).text == "paid"
+    assert keys == [keys[0]] * 2
+
+
+@pytest.mark.parametrize("earlier", [[], ["one"]], ids=["first turn", "later turn"])
+async def test_input_whose_first_step_failed_is_sent_again_and_heard_once(deploy, earlier):
+    failures = [ChatClientError("down")]
+
+    def reply(prompt):
+        if prompt[-1].text == "two" and failures:
+            return failures.pop()
+        return "+".join(message.text for message in prompt if message.role is ChatRole.USER)
+
+    def build():
+        return AgentWorkflowBuilder.build_sequential(Team(None).agent("a", reply))
+
+    async with deploy(build) as environment:
+        agent = as_ai_agent(build(), execution_environment=environment)
+        session = await agent.create_session()
+        for text in [*earlier, "two"]:
+            await agent.run(text, session)
+        assert not failures
+        assert (await agent.run("two", session)).text == "+".join([*earlier, "two"])
