@@ -6,17 +6,17 @@ from time import perf_counter
 import anyio
 import anyio.lowlevel
 
-from agent_workflows._checkpoints.history import History
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._errors import CheckpointNotFoundError, RunEndedError, StaleCheckpointError
-from agent_workflows._execution.event_queue import EventQueue, Signal
+from agent_workflows._execution.event_queue import Signal
 from agent_workflows._execution.handle import RunHandle, RunStatus, no_checkpointing
 from agent_workflows._execution.ownership import Ownership
+from agent_workflows._execution.trail import Loaded, Trail
+from agent_workflows._execution.work import Work
 from agent_workflows._graph.bindings import RequestPortBinding
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import (
-    ExecutorCompletedEvent,
     RequestInfoEvent,
     WorkflowErrorEvent,
     WorkflowEvent,
@@ -28,30 +28,14 @@ from agent_workflows._kernel.admit import Input, admit, answers_to, check_respon
 from agent_workflows._kernel.commit import apply, commit, failure_of
 from agent_workflows._kernel.deliver import deliver, refresh
 from agent_workflows._kernel.explain import explain
-from agent_workflows._kernel.outcome import Outcome, Step
-from agent_workflows._kernel.plan import Plan, plan
+from agent_workflows._kernel.outcome import Step
+from agent_workflows._kernel.plan import plan
 from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import CREATED, RAN, REQUESTS, Envelope, Snapshot, new_branch
-from agent_workflows._kernel.topology import Node, Topology
+from agent_workflows._kernel.snapshot import RAN, REQUESTS, Snapshot, new_branch
+from agent_workflows._kernel.topology import Topology
 
 # How long the run may keep the event loop to itself between supersteps, in seconds.
 TIME_SLICE = 0.001
-
-
-class _AfterCancel:
-    """The sink of a cancelled step. A handler that could not be interrupted must not report success."""
-
-    full = False
-
-    def __init__(self, events: EventQueue) -> None:
-        self._events = events
-
-    def emit(self, event: WorkflowEvent) -> None:
-        if not event._once and type(event) is not ExecutorCompletedEvent:
-            self._events.emit(event)
-
-    async def wait_for_room(self) -> None:
-        pass
 
 
 class LocalRun(RunHandle):
@@ -67,7 +51,6 @@ class LocalRun(RunHandle):
     ) -> None:
         self._workflow = workflow
         self._topology = workflow._derive(Topology)
-        self._manager = manager
         runtime = Runtime(
             self._topology,
             session_id,
@@ -76,17 +59,14 @@ class LocalRun(RunHandle):
             concurrent=concurrent,
             on_create=workflow._derive(Registry).add_executor if manager else None,
         )
-        super().__init__(runtime, manager._log(session_id) if manager else None)
+        self._trail = Trail(manager, runtime) if manager else None
+        super().__init__(runtime, self._trail.log if self._trail else None)
         self._tracing = runtime.tracing
         if self._tracing is not None:
             self._tracing.note_caller()
         self._ownership: Ownership | None = None
         self._snapshot = Snapshot(new_branch(), tracked=manager is not None)
-        self._history = manager._history(workflow, session_id) if manager else None
         self._inputs: list[Input] = []
-        # The checkpoint that the snapshot was last equal to, and whether a second child of it was asked for.
-        self._head: CheckpointInfo | None = None
-        self._forking = False
         self._attached = False
 
         self._lockstep = lockstep
@@ -100,8 +80,7 @@ class LocalRun(RunHandle):
         # Failed or cancelled. The snapshot may be spoilt, and only `restore` goes on.
         self._ended = False
         self._restoring: anyio.Lock | None = None
-        self._work: anyio.CancelScope | None = None
-        self._step = Step(runtime, self._snapshot, self.events, shared=False, provisional=False)
+        self._work: Work | None = None
         self._wake = Signal()
         self._rested = Signal()
 
@@ -131,7 +110,7 @@ class LocalRun(RunHandle):
         checkpoint = checkpoint or await self.require_log().latest()
         if checkpoint is None:
             raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
-        await self._go_to(checkpoint, *await self._load(checkpoint), fork=not self._attached)
+        await self._go_to(await self._load(checkpoint), fork=not self._attached)
         self._announce_on_watch = self._lockstep
         if not self._lockstep:
             announced = self._announce()
@@ -167,7 +146,6 @@ class LocalRun(RunHandle):
     def _cancel_step(self) -> None:
         if self._work is not None:
             self._work.cancel()
-            self._step.sink = _AfterCancel(self.events)
         self.events.news.notify()
 
     def _has_work(self) -> bool:
@@ -175,12 +153,13 @@ class LocalRun(RunHandle):
 
     async def _work_off(self) -> None:
         self._started, self._step_wanted, finished = True, False, False
+        work = self._work = Work(self.runtime, self._snapshot, self.events)
         try:
             if self._tracing is not None:
                 self._tracing.begin(self._snapshot)
-            with anyio.CancelScope() as self._work:
-                await self._run_steps(self._work)
-                finished = not self._work.cancel_called
+            with work.scope:
+                await self._run_steps(work)
+                finished = not work.scope.cancel_called
         except Exception as error:
             self._fail(WorkflowErrorEvent(error))
         finally:
@@ -203,9 +182,9 @@ class LocalRun(RunHandle):
             waits = self._halted or REQUESTS in self._snapshot.tables
             self._tracing.rest(over=self.closed or self._ended or not waits)
 
-    async def _run_steps(self, scope: anyio.CancelScope) -> None:
+    async def _run_steps(self, work: Work) -> None:
         events, topology, snapshot = self.events, self._topology, self._snapshot
-        step = self._step = Step(self.runtime, snapshot, events, shared=False, provisional=False)
+        step, scope = work.step, work.scope
         fresh, yield_at = True, perf_counter() + TIME_SLICE
         while True:
             if (fresh or not snapshot.inbox) and not self._lockstep:
@@ -220,15 +199,15 @@ class LocalRun(RunHandle):
                 ((node, envelopes),) = planned.deliveries.items()
                 outcomes = [await deliver(step, node, envelopes)]
             else:
-                outcomes = await self._deliver_all(planned)
+                outcomes = await work.deliver_all(planned)
             if scope.cancel_called:
                 return
             if (failure := failure_of(outcomes)) is not None:
                 self._fail(failure)
                 return
             completed = commit(topology, snapshot, planned, outcomes)
-            if self._history is not None:
-                completed.data.checkpoint = await self._save(self._history)
+            if self._trail is not None:
+                completed.data.checkpoint = await self._save(self._trail)
             if events.asked:
                 events.asked.clear()
             events.emit(completed)
@@ -239,20 +218,6 @@ class LocalRun(RunHandle):
                 await events.wait_for_room()
                 await anyio.lowlevel.checkpoint()
                 yield_at = perf_counter() + TIME_SLICE
-
-    async def _deliver_all(self, planned: Plan) -> list[Outcome]:
-        step = self._step
-        outcomes: dict[Node, Outcome] = {}
-
-        async def deliver_one(node: Node, envelopes: list[Envelope]) -> None:
-            outcomes[node] = await deliver(step, node, envelopes)
-
-        step.shared = True
-        async with anyio.create_task_group() as group:
-            for node, envelopes in planned.deliveries.items():
-                group.start_soon(deliver_one, node, envelopes)
-        step.shared = False
-        return [outcomes[node] for node in planned.deliveries if node in outcomes]
 
     async def _admit(self) -> None:
         inputs, self._inputs = self._inputs, []
@@ -265,19 +230,13 @@ class LocalRun(RunHandle):
             # after an attach is another one, and must not inherit its idempotency key.
             self._snapshot.branch = new_branch()
         admit(self._topology, self._snapshot, inputs)
-        if acts and self._history is not None:
-            await self._save(self._history)
+        if acts and self._trail is not None:
+            await self._save(self._trail)
 
-    async def _save(self, history: History) -> CheckpointInfo:
-        log, parent = self.require_log(), self._head
-        record = history.record(self._snapshot, parent.checkpoint_id if parent else None)
-        try:
-            self._head = await log.write(record, parent, self._forking)
-        except CheckpointNotFoundError:  # the checkpoint that was restored has been pruned since
-            self._head = await log.write(history.whole_record(self._snapshot, None), None, fork=True)
-        self._forking = False
-        self.note_checkpoint(self._head)
-        return self._head
+    async def _save(self, trail: Trail) -> CheckpointInfo:
+        checkpoint = await trail.save(self._snapshot)
+        self.note_checkpoint(checkpoint)
+        return checkpoint
 
     async def _rest(self) -> None:
         while self._work is not None:
@@ -327,7 +286,8 @@ class LocalRun(RunHandle):
 
     def pause_checkpoint(self) -> CheckpointInfo | None:
         busy = self._work is not None or self._snapshot.inbox or self._inputs
-        return None if busy or self._ended or REQUESTS not in self._snapshot.tables else self._head
+        paused = not (busy or self._ended) and REQUESTS in self._snapshot.tables
+        return self._trail.head if paused and self._trail else None
 
     def explain(self) -> list[str]:
         return explain(self.runtime, self._snapshot)
@@ -345,8 +305,8 @@ class LocalRun(RunHandle):
         self, messages: Sequence[object], responses: Sequence[ExternalResponse], at: CheckpointInfo | None
     ) -> int | None:
         pause = self.pause_checkpoint()
-        children = await self.require_log().index(pause) if responses and pause and not self._forking else ()
-        if children and pause is not None and pause == self.pause_checkpoint():
+        overtaken = responses and pause and self._trail and await self._trail.is_overtaken_at(pause)
+        if overtaken and pause is not None and pause == self.pause_checkpoint():
             raise StaleCheckpointError(
                 f"Another run has gone on from the pause {pause.checkpoint_id!r}. Attach to the session again."
             )
@@ -363,9 +323,9 @@ class LocalRun(RunHandle):
                 self.pause_checkpoint(),
                 at,
             )
-        if self._history is not None:
+        if self._trail is not None:
             for answer in answers:
-                self._history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
+                self._trail.history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
         for id in self._unseen.keys() & {answer.request_id for answer in answers}:
             self.events.unread.remove(self._unseen.pop(id))
         if answers or messages:
@@ -392,29 +352,26 @@ class LocalRun(RunHandle):
                 self.check_open()
                 self.events.clear()
                 self._unseen = {}
-                await self._go_to(checkpoint, *loaded, fork=True)
+                await self._go_to(loaded, fork=True)
                 self._announce()
         finally:
             self.events.news.notify()
 
-    async def _load(self, checkpoint: CheckpointInfo) -> tuple[History, Snapshot]:
-        """Changes nothing about the run, so that a refusal leaves it as it was."""
-        if self._manager is None:
+    def _require_trail(self) -> Trail:
+        if self._trail is None:
             raise no_checkpointing()
-        stored = await self.require_log().read(checkpoint)
-        history = self._manager._history(self._workflow, self.runtime.session_id)
-        history.check_graph(stored)
-        for node in map(self._topology.nodes.__getitem__, stored.rows(CREATED)):
-            if node.entry is None:
-                await self.runtime.instance(node)
-        snapshot = history.load(stored)
-        await self.read_index()
-        return history, snapshot
+        return self._trail
 
-    async def _go_to(self, checkpoint: CheckpointInfo, history: History, snapshot: Snapshot, fork: bool) -> None:
+    async def _load(self, checkpoint: CheckpointInfo) -> Loaded:
+        loaded = await self._require_trail().load(checkpoint)
+        await self.read_index()
+        return loaded
+
+    async def _go_to(self, loaded: Loaded, fork: bool) -> None:
+        snapshot = self._snapshot = loaded.snapshot
         if fork:
             snapshot.branch = new_branch()
-        self._snapshot, self._history, self._head, self._forking = snapshot, history, checkpoint, fork
+        self._require_trail().move_to(loaded, fork)
         self.runtime.fall_behind()
         step = Step(self.runtime, snapshot, self.events, shared=False, provisional=False)
         for node, instance in list(self.runtime.instances.items()):
