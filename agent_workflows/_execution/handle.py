@@ -64,7 +64,7 @@ class RunHandle(ABC):
 
     @abstractmethod
     def interrupt(self) -> None:
-        """Clear `serving`, and make `serve` return promptly."""
+        """Clear `serving`, and make `serve` return once it has finished any save."""
 
     @abstractmethod
     async def begin_watch(self) -> None: ...

@@ -8,12 +8,12 @@ import anyio.lowlevel
 
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._errors import CheckpointNotFoundError, RunEndedError, StaleCheckpointError
+from agent_workflows._errors import CheckpointError, CheckpointNotFoundError, RunEndedError, StaleCheckpointError
 from agent_workflows._execution.event_queue import Signal
 from agent_workflows._execution.handle import RunHandle, RunStatus, no_checkpointing
 from agent_workflows._execution.ownership import Ownership
 from agent_workflows._execution.trail import Loaded, Trail
-from agent_workflows._execution.work import Work
+from agent_workflows._execution.work import Work, hung_store
 from agent_workflows._graph.bindings import RequestPortBinding
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import (
@@ -79,6 +79,8 @@ class LocalRun(RunHandle):
         self._halted = False
         # Failed or cancelled. The snapshot may be spoilt, and only `restore` goes on.
         self._ended = False
+        # A save that failed after the reader had left, and that closing therefore raises.
+        self._unreported: CheckpointError | None = None
         self._restoring: anyio.Lock | None = None
         self._work: Work | None = None
         self._wake = Signal()
@@ -128,6 +130,9 @@ class LocalRun(RunHandle):
             finally:
                 if ownership is not None:
                     await ownership.give_back()
+        error, self._unreported = self._unreported, None
+        if error is not None:
+            raise error
 
     # Working
 
@@ -140,13 +145,10 @@ class LocalRun(RunHandle):
 
     def interrupt(self) -> None:
         self.serving = False
-        self._cancel_step()
-        self._wake.notify()
-
-    def _cancel_step(self) -> None:
         if self._work is not None:
-            self._work.cancel()
+            self._work.stop()
         self.events.news.notify()
+        self._wake.notify()
 
     def _has_work(self) -> bool:
         return bool(self._snapshot.inbox or self._inputs) and not (self._halted or self._ended)
@@ -160,7 +162,11 @@ class LocalRun(RunHandle):
             with work.scope:
                 await self._run_steps(work)
                 finished = not work.scope.cancel_called
+            if not finished and work.timed_out:
+                raise hung_store(self.runtime.session_id)
         except Exception as error:
+            if not self.serving and isinstance(error, CheckpointError):
+                self._unreported = error
             self._fail(WorkflowErrorEvent(error))
         finally:
             self._ended |= not finished
@@ -191,7 +197,9 @@ class LocalRun(RunHandle):
                 events.emit(WorkflowStartedEvent())
             fresh = False
             if self._inputs:
-                await self._admit()
+                await self._admit(work)
+                if not self.serving:
+                    return
             planned = plan(topology, snapshot)
             for event in planned.events:
                 events.emit(event)
@@ -207,19 +215,19 @@ class LocalRun(RunHandle):
                 return
             completed = commit(topology, snapshot, planned, outcomes)
             if self._trail is not None:
-                completed.data.checkpoint = await self._save(self._trail)
+                completed.data.checkpoint = await self._save(self._trail, work)
             if events.asked:
                 events.asked.clear()
             events.emit(completed)
             self._halted = any(outcome.halted for outcome in outcomes)
-            if self._lockstep or not self._has_work():
+            if self._lockstep or not (self.serving and self._has_work()):
                 return
             if perf_counter() >= yield_at or scope.cancel_called:
                 await events.wait_for_room()
                 await anyio.lowlevel.checkpoint()
                 yield_at = perf_counter() + TIME_SLICE
 
-    async def _admit(self) -> None:
+    async def _admit(self, work: Work) -> None:
         inputs, self._inputs = self._inputs, []
         # A port only passes an answer on, so the loser of a race between two attached runs fails at that step's
         # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
@@ -231,10 +239,12 @@ class LocalRun(RunHandle):
             self._snapshot.branch = new_branch()
         admit(self._topology, self._snapshot, inputs)
         if acts and self._trail is not None:
-            await self._save(self._trail)
+            await self._save(self._trail, work)
 
-    async def _save(self, trail: Trail) -> CheckpointInfo:
+    async def _save(self, trail: Trail, work: Work) -> CheckpointInfo:
+        work.protect()
         checkpoint = await trail.save(self._snapshot)
+        work.expose()
         self.note_checkpoint(checkpoint)
         return checkpoint
 
@@ -339,7 +349,9 @@ class LocalRun(RunHandle):
     async def cancel(self) -> None:
         self._ended = True
         self._inputs.clear()
-        self._cancel_step()
+        if self._work is not None:
+            self._work.cancel()
+        self.events.news.notify()
         await self._rest()
         self._end_spans()
 
@@ -378,5 +390,5 @@ class LocalRun(RunHandle):
             if instance.initialized or node.key in snapshot.table(RAN):
                 apply(self._topology, snapshot, await refresh(step, node))
         self._had_input, self._halted, self._ended, self._step_wanted = True, False, False, False
-        self.failure = None
+        self.failure = self._unreported = None
         self._wake.notify()

@@ -175,7 +175,11 @@ class CheckpointableRunBase:
             await self._handle.cancel()
 
     async def aclose(self) -> None:
-        """Let go of the run. In process that cancels it; a durable session carries on."""
+        """Let go of the run. A durable session carries on.
+
+        In process this cancels the handlers that are running, but saves a superstep whose handlers have finished.
+        Raises a `CheckpointError` if that fails.
+        """
         await self._handle.close()
 
 

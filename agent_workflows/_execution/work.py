@@ -2,6 +2,7 @@
 
 import anyio
 
+from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._execution.event_queue import EventQueue
 from agent_workflows._graph.events import ExecutorCompletedEvent, WorkflowEvent
 from agent_workflows._kernel.deliver import deliver
@@ -10,6 +11,9 @@ from agent_workflows._kernel.plan import Plan
 from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import Envelope, Snapshot
 from agent_workflows._kernel.topology import Node
+
+# How long a run that is being closed waits for its store, in seconds.
+SAVE_DEADLINE = 30
 
 
 class _AfterCancel:
@@ -38,12 +42,33 @@ class Work:
         self.scope.cancel()
         self.step.sink = _AfterCancel(self._events)
 
+    def protect(self) -> None:
+        """No handler is running, and what has been done is about to be saved. Only `cancel` cuts that short."""
+        if self.step.runtime.checkpointing:
+            self.scope.shield = True
+
+    def expose(self) -> None:
+        self.scope.shield = False
+
+    def stop(self) -> None:
+        """Cancel the handlers, but let a save finish."""
+        if self.scope.shield:
+            self.scope.deadline = min(self.scope.deadline, anyio.current_time() + SAVE_DEADLINE)
+        else:
+            self.cancel()
+
+    @property
+    def timed_out(self) -> bool:
+        return self.scope.cancel_called and self.step.sink is self._events
+
     async def deliver_all(self, planned: Plan) -> list[Outcome]:
         step = self.step
         outcomes: dict[Node, Outcome] = {}
 
         async def deliver_one(node: Node, envelopes: list[Envelope]) -> None:
             outcomes[node] = await deliver(step, node, envelopes)
+            if len(outcomes) == len(planned.deliveries):
+                self.protect()  # the reader may see the last output, and leave, before the group is joined
 
         step.shared = True
         async with anyio.create_task_group() as group:
@@ -51,3 +76,10 @@ class Work:
                 group.start_soon(deliver_one, node, envelopes)
         step.shared = False
         return [outcomes[node] for node in planned.deliveries if node in outcomes]
+
+
+def hung_store(session_id: str) -> CheckpointStoreError:
+    return CheckpointStoreError(
+        f"The store did not save session {session_id!r} within {SAVE_DEADLINE} s of closing its run. "
+        "Attach to see where it stands."
+    )
