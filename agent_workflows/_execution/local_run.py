@@ -13,7 +13,7 @@ from agent_workflows._execution.event_queue import Signal
 from agent_workflows._execution.handle import RunHandle, RunStatus, no_checkpointing
 from agent_workflows._execution.ownership import Ownership
 from agent_workflows._execution.trail import Loaded, Trail
-from agent_workflows._execution.work import Work, hung_store
+from agent_workflows._execution.work import SAVE_DEADLINE, Work, hung_store
 from agent_workflows._graph.bindings import RequestPortBinding
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import (
@@ -67,6 +67,8 @@ class LocalRun(RunHandle):
         self._ownership: Ownership | None = None
         self._snapshot = Snapshot(new_branch(), tracked=manager is not None)
         self._inputs: list[Input] = []
+        # Inputs that have joined the snapshot since it was last saved.
+        self._admitted: list[Input] = []
         self._attached = False
 
         self._lockstep = lockstep
@@ -126,13 +128,35 @@ class LocalRun(RunHandle):
         ownership, self._ownership = self._ownership, None
         with anyio.CancelScope(shield=True):
             try:
-                await self.runtime.aclose()
+                if self._trail is not None:
+                    await self._keep_answers(self._trail)
             finally:
-                if ownership is not None:
-                    await ownership.give_back()
+                try:
+                    await self.runtime.aclose()
+                finally:
+                    if ownership is not None:
+                        await ownership.give_back()
         error, self._unreported = self._unreported, None
         if error is not None:
             raise error
+
+    async def _keep_answers(self, trail: Trail) -> None:
+        """An answer that was accepted stands, so it is saved for the next run to deliver."""
+        answers = [each for each in self._admitted + self._inputs if each.request_id is not None]
+        if not answers or trail.head is None:
+            return
+        self._inputs, self._admitted = [], []
+        with anyio.move_on_after(SAVE_DEADLINE) as waiting:
+            if self._ended:  # the open step has spoilt the snapshot
+                loaded = await trail.load(trail.head)
+                trail.move_to(loaded, trail.forking)
+                loaded.snapshot.branch = self._snapshot.branch
+                self._snapshot = loaded.snapshot
+            if any(each.request_id in self._snapshot.table(REQUESTS) for each in answers):
+                admit(self._topology, self._snapshot, answers)
+                self.note_checkpoint(await trail.save(self._snapshot))
+        if waiting.cancelled_caught:
+            raise hung_store(self.runtime.session_id)
 
     # Working
 
@@ -178,6 +202,7 @@ class LocalRun(RunHandle):
 
     def _fail(self, failure: WorkflowErrorEvent) -> None:
         self._ended, self.failure = True, failure.exception
+        self._inputs, self._admitted = [], []
         self.events.emit(failure)
         if self._tracing is not None:
             self._tracing.fail(failure.exception)
@@ -238,6 +263,7 @@ class LocalRun(RunHandle):
             # after an attach is another one, and must not inherit its idempotency key.
             self._snapshot.branch = new_branch()
         admit(self._topology, self._snapshot, inputs)
+        self._admitted = inputs
         if acts and self._trail is not None:
             await self._save(self._trail, work)
 
@@ -245,6 +271,7 @@ class LocalRun(RunHandle):
         work.protect()
         checkpoint = await trail.save(self._snapshot)
         work.expose()
+        self._admitted = []
         self.note_checkpoint(checkpoint)
         return checkpoint
 
@@ -348,7 +375,7 @@ class LocalRun(RunHandle):
 
     async def cancel(self) -> None:
         self._ended = True
-        self._inputs.clear()
+        self._inputs, self._admitted = [], []
         if self._work is not None:
             self._work.cancel()
         self.events.news.notify()

@@ -177,8 +177,8 @@ class CheckpointableRunBase:
     async def aclose(self) -> None:
         """Let go of the run. A durable session carries on.
 
-        In process this cancels the handlers that are running, but saves a superstep whose handlers have finished.
-        Raises a `CheckpointError` if that fails.
+        In process this cancels the handlers that are running, but saves a superstep whose handlers have finished,
+        and the answers that were accepted. Raises a `CheckpointError` if that fails.
         """
         await self._handle.close()
 

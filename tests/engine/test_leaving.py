@@ -10,11 +10,13 @@ from agent_workflows import (
     CheckpointStore,
     CheckpointStoreError,
     ExecutorCompletedEvent,
+    ExecutorInvokedEvent,
     InProcessExecution,
+    RequestAlreadyAnsweredError,
     RequestInfoEvent,
     WorkflowOutputEvent,
 )
-from tests.engine.parts import asking, countdown, fork, mapping, outputs, watch
+from tests.engine.parts import OwnPort, asking, countdown, fork, line, mapping, outputs, own_port, watch
 
 
 class SlowStore(CheckpointStore):
@@ -97,3 +99,52 @@ async def test_leaving_raises_if_the_store_hangs_or_fails(anyio_backend, environ
     with pytest.raises(CheckpointStoreError, match=complaint):
         async with run:
             await watch_until(run, RequestInfoEvent)
+
+
+async def pause(environment, build):
+    async with await environment.run(build(), "q", "s") as run:
+        return run.pause_checkpoint, run.pending_requests[0]
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("build", [asking, own_port])
+async def test_an_answer_given_just_before_leaving_stands(environment, build, resumed):
+    checkpoint, request = await pause(environment, build)
+    opening = environment.resume_streaming(build(), checkpoint) if resumed else environment.attach(build(), "s")
+    async with await opening as run:
+        await run.send_response(request.create_response(1))
+    async with await environment.attach(build(), "s") as run:
+        with pytest.raises(RequestAlreadyAnsweredError):
+            await run.send_response(request.create_response(2))
+        assert outputs(await watch(run)) == [1]
+
+
+async def test_an_answer_stands_when_leaving_cancels_the_step_that_took_it(environment):
+    keys = []
+
+    class Slow(OwnPort):
+        async def on_answer(self, answer: int, context) -> int:
+            keys.append(context.idempotency_key)
+            (await context.read_or_init_state("seen", list)).append(answer)
+            if len(keys) == 1:
+                await anyio.sleep_forever()
+            return sum(await context.read_state("seen"))
+
+    def build():
+        return line(Slow("asker")).build()
+
+    checkpoint, request = await pause(environment, build)
+    async with await environment.resume_streaming(build(), checkpoint) as run:
+        await run.send_response(request.create_response(1))
+        await watch_until(run, ExecutorInvokedEvent)
+    async with await environment.attach(build(), "s") as run:
+        assert (outputs(await watch(run)), keys) == ([1], keys[:1] * 2)
+
+
+async def test_cancelling_a_run_drops_its_unsaved_answers(environment):
+    _, request = await pause(environment, asking)
+    async with await environment.attach(asking(), "s") as run:
+        await run.send_response(request.create_response(1))
+        await run.cancel_run()
+    async with await environment.attach(asking(), "s") as run:
+        assert run.pending_requests == [request]
