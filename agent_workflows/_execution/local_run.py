@@ -114,7 +114,10 @@ class LocalRun(RunHandle):
         checkpoint = checkpoint or await self.require_log().latest()
         if checkpoint is None:
             raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
-        await self._go_to(await self._load(checkpoint), fork=not self._attached)
+        loaded = await self._load(checkpoint)
+        if not self._attached:
+            loaded.snapshot.branch = new_branch()
+        await self._go_to(loaded, fork=not self._attached)
         self._announce_on_watch = self._lockstep
         if not self._lockstep:
             announced = self._announce()
@@ -387,6 +390,9 @@ class LocalRun(RunHandle):
         self._restoring = self._restoring or anyio.Lock()
         try:
             async with self._restoring:
+                # Trying the step that ended the run again is no new branch: its finished handlers keep their keys.
+                again = self._ended and checkpoint == self._require_trail().head and loaded.snapshot.inbox
+                loaded.snapshot.branch = self._snapshot.branch if again else new_branch()
                 await self.cancel()
                 self.check_open()
                 self.events.clear()
@@ -408,8 +414,6 @@ class LocalRun(RunHandle):
 
     async def _go_to(self, loaded: Loaded, fork: bool) -> None:
         snapshot = self._snapshot = loaded.snapshot
-        if fork:
-            snapshot.branch = new_branch()
         self._require_trail().move_to(loaded, fork)
         self.runtime.fall_behind()
         step = Step(self.runtime, snapshot, self.events, shared=False, provisional=False)

@@ -28,6 +28,7 @@ from tests.engine.parts import (
     asking_twice,
     countdown,
     failure,
+    fork,
     line,
     mapping,
     node,
@@ -271,3 +272,19 @@ async def test_a_changed_graph_is_refused_before_anything_runs_and_stays_free(ch
     assert calls == []
     async with await environment.run(changed, "q") as run:
         assert len(run.pending_requests) == 1
+
+
+async def test_trying_a_failed_step_again_keeps_its_keys_and_any_other_restore_does_not():
+    keys, failing = [], True
+
+    async def charge(message, context):
+        keys.append(context.idempotency_key)
+
+    workflow = fork(node("charge", charge), mapping("mail", lambda _: 1 / (not failing))).build()
+    async with await InProcessExecution.run(workflow, 1, CheckpointManager.create_in_memory()) as run:
+        (before,) = run.checkpoints
+        for failing in (False, True, False):
+            await run.restore(before)
+            await run.resume()
+            assert await run.get_status() == (RunStatus.ENDED if failing else RunStatus.IDLE)
+    assert keys[0] == keys[1] != keys[2] == keys[3]
