@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent_workflows._checkpoints.history import History
 from agent_workflows._checkpoints.manager import CheckpointManager
-from agent_workflows._errors import CheckpointNotFoundError
+from agent_workflows._errors import CheckpointConflictError, CheckpointNotFoundError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import CREATED, Snapshot
@@ -49,7 +49,11 @@ class Trail:
         record = self.history.record(snapshot, self.head.checkpoint_id if self.head else None)
         try:
             self.head = await self.log.write(record, self.head, self.forking)
-        except CheckpointNotFoundError:  # the checkpoint that was restored has been pruned since
+        except CheckpointNotFoundError:  # the checkpoint that was restored has been pruned since, or all have gone
+            if await self.log.latest() is None:
+                raise CheckpointConflictError(
+                    f"Session {self.log.session_id!r} was deleted while this run worked on it. Start a new one."
+                ) from None
             self.head = await self.log.write(self.history.whole_record(snapshot, None), None, fork=True)
         self.forking = False
         return self.head

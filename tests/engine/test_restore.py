@@ -288,3 +288,14 @@ async def test_trying_a_failed_step_again_keeps_its_keys_and_any_other_restore_d
             await run.resume()
             assert await run.get_status() == (RunStatus.ENDED if failing else RunStatus.IDLE)
     assert keys[0] == keys[1] != keys[2] == keys[3]
+
+
+async def test_a_resumed_run_does_not_bring_a_deleted_session_back():
+    manager = CheckpointManager.create_in_memory()
+    environment = InProcessExecution.default.with_checkpointing(manager)
+    pause, (request,) = await paused(environment)
+    async with await environment.resume(asking(), pause) as run:
+        await manager.delete_session(pause.session_id)
+        await run.resume(request.create_response(1))
+        assert failure(run.outgoing_events).startswith("CheckpointConflictError")
+    assert await manager.retrieve_index(pause.session_id) == []
