@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent_workflows._checkpoints.history import History
 from agent_workflows._checkpoints.manager import CheckpointManager
-from agent_workflows._errors import CheckpointConflictError, CheckpointNotFoundError
+from agent_workflows._errors import CheckpointConflictError, CheckpointMismatchError, CheckpointNotFoundError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import CREATED, Snapshot
@@ -35,7 +35,13 @@ class Trail:
         stored, history = await self.log.read(checkpoint), self._new_history()
         history.check_graph(stored)
         await self._instantiate(stored.rows(CREATED))
-        return Loaded(checkpoint, history, history.load(stored))
+        try:
+            snapshot = history.load(stored)
+        except CheckpointMismatchError:
+            # The class may have been allowed by an executor that only another session had made.
+            await self._instantiate(self._runtime.topology.nodes)
+            snapshot = history.load(stored)
+        return Loaded(checkpoint, history, snapshot)
 
     async def _instantiate(self, keys: Iterable[str]) -> None:
         for node in map(self._runtime.topology.nodes.__getitem__, keys):

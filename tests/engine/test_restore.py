@@ -20,6 +20,7 @@ from agent_workflows import (
     SuperStepStartedEvent,
     WorkflowBuilder,
     WorkflowErrorEvent,
+    bind_executor,
     open_environment,
 )
 from tests.engine.parts import (
@@ -299,3 +300,27 @@ async def test_a_resumed_run_does_not_bring_a_deleted_session_back():
         await run.resume(request.create_response(1))
         assert failure(run.outgoing_events).startswith("CheckpointConflictError")
     assert await manager.retrieve_index(pause.session_id) == []
+
+
+class Receipt:
+    def __init__(self, number):
+        self.number = number
+
+
+async def test_a_class_that_only_an_unreached_factory_declares_loads_on_a_rebuilt_graph():
+    async def start(message, context):
+        if message == "send":
+            return Receipt(1)
+        return (await context.read_or_init_state("kept", lambda: Receipt(2))).number
+
+    def build():
+        late = bind_executor(lambda: mapping("late", lambda _: None, accepts=Receipt), "late")
+        builder = WorkflowBuilder(node("start", start)).add_edge("start", late, lambda m: isinstance(m, Receipt))
+        return builder.with_output_from("start").build()
+
+    environment, workflow = InProcessExecution.default.with_checkpointing(CheckpointManager.create_in_memory()), build()
+    for session in ("send", "keep"):
+        await (await environment.run(workflow, session, session)).aclose()
+    async with await environment.attach(build(), "keep") as run:
+        await run.try_send_message("keep")
+        assert outputs(await watch(run)) == [2]
