@@ -44,6 +44,8 @@ class ExecutionEnvironment(ABC):
     async def run(self, workflow: Workflow, input: object, session_id: str | None = None) -> Run:
         """Run until the workflow finishes, pauses or fails. A failure is a `WorkflowErrorEvent`, not an exception.
 
+        In process, a `session_id` that is in use gets a second history, which hides the first from `attach`.
+        A durable environment raises `SessionBusyError` if that session is paused.
         Raises `InputTypeError` or `WorkflowOwnershipError`.
         """
         return await _worked_off(await self._start(_checked(workflow), _session(session_id), [input], complete=True))
