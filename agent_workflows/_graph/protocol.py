@@ -37,16 +37,21 @@ class ProtocolDescriptor:
     accepts_all: bool
 
     def is_chat_protocol(self, allow_catch_all: bool = False) -> bool:
-        """Whether a list of chat messages and a `TurnToken` are both accepted. Needs the `agents` extra."""
-        from agent_workflows.agents._chat_protocol import is_chat_protocol
-
-        return is_chat_protocol(self, allow_catch_all)
+        """Whether a list of chat messages and a `TurnToken` are both accepted."""
+        return (allow_catch_all and self.accepts_all) or bool(self._after_input(None))
 
     def throw_if_not_chat_protocol(self, allow_catch_all: bool = False) -> None:
         """Raise `ProtocolError` unless `is_chat_protocol`."""
-        from agent_workflows.agents._chat_protocol import throw_if_not_chat_protocol
+        if not self.is_chat_protocol(allow_catch_all):
+            raise ProtocolError(
+                f"The workflow must accept list[ChatMessage] and TurnToken, but accepts {TypeSet(self.accepts)}. "
+                "Start it with an agent, a ChatProtocolExecutor or a ChatForwardingExecutor."
+            )
 
-        throw_if_not_chat_protocol(self, allow_catch_all)
+    def _after_input(self, input: object) -> list[object]:
+        """What must follow the input for it to be acted on. `TurnToken` has the hook, and answers in a chat only."""
+        hooks = [each.__after_input__ for each in self.accepts if hasattr(each, "__after_input__")]
+        return [message for hook in hooks for message in hook(self, input)]
 
 
 @attrs.frozen

@@ -87,9 +87,9 @@ class Runtime:
         """The input, and if `complete`, whatever the start executor needs after it to act: an agent's turn token."""
         if not await self.accepts_input(input):
             raise await self.wrong_input(input)
-        protocol = (await self.instance(self.topology.first)).executor._describe_input()
-        hooks = [each.__after_input__ for each in protocol.accepts if complete and hasattr(each, "__after_input__")]
-        return [input, *(message for hook in hooks for message in hook(protocol, input))]
+        if not complete:
+            return [input]
+        return [input, *(await self.instance(self.topology.first)).executor._describe_input()._after_input(input)]
 
     async def wrong_input(self, input: object) -> InputTypeError:
         start = (await self.instance(self.topology.first)).executor
