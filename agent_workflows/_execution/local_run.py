@@ -69,7 +69,6 @@ class LocalRun(RunHandle):
         self._inputs: list[Input] = []
         # Inputs that have joined the snapshot since it was last saved.
         self._admitted: list[Input] = []
-        self._attached = False
 
         self._lockstep = lockstep
         self._step_wanted = False
@@ -110,18 +109,18 @@ class LocalRun(RunHandle):
 
     async def open_at(self, checkpoint: CheckpointInfo | None) -> None:
         """Resume a checkpoint on a new branch, or with None go on from the session's head."""
-        self._attached = checkpoint is None
+        attached = checkpoint is None
         checkpoint = checkpoint or await self.require_log().latest()
         if checkpoint is None:
             raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
         loaded = await self._load(checkpoint)
-        if not self._attached:
+        if not attached:
             loaded.snapshot.branch = new_branch()
-        await self._go_to(loaded, fork=not self._attached)
+        await self._go_to(loaded, fork=not attached)
         self._announce_on_watch = self._lockstep
         if not self._lockstep:
             announced = self._announce()
-            self._unseen = announced if self._attached else {}
+            self._unseen = announced if attached else {}
 
     async def close(self) -> None:
         self.closed = True
@@ -257,9 +256,9 @@ class LocalRun(RunHandle):
 
     async def _admit(self, work: Work) -> None:
         inputs, self._inputs = self._inputs, []
-        # A port only passes an answer on, so the loser of a race between two attached runs fails at that step's
+        # A port only passes an answer on, so the loser of a race between two runs fails at that step's
         # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
-        askers = [self._snapshot.table(REQUESTS).get(each.request_id or "") for each in inputs if self._attached]
+        askers = [self._snapshot.table(REQUESTS).get(each.request_id or "") for each in inputs]
         acts = any(row and not isinstance(self._topology.nodes[row[1]].binding, RequestPortBinding) for row in askers)
         if not self._snapshot.inbox and all(each.request_id is None for each in inputs):
             # A message is not saved before it is handled. Should this step die, the message that takes its place
@@ -267,7 +266,7 @@ class LocalRun(RunHandle):
             self._snapshot.branch = new_branch()
         admit(self._topology, self._snapshot, inputs)
         self._admitted = inputs
-        if acts and self._trail is not None:
+        if acts and self._trail is not None and not self._trail.forking:
             await self._save(self._trail, work)
 
     async def _save(self, trail: Trail, work: Work) -> CheckpointInfo:

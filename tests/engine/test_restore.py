@@ -25,6 +25,7 @@ from agent_workflows import (
 )
 from tests.engine.parts import (
     Countdown,
+    OwnPort,
     asking,
     asking_twice,
     countdown,
@@ -324,3 +325,27 @@ async def test_a_class_that_only_an_unreached_factory_declares_loads_on_a_rebuil
     async with await environment.attach(build(), "keep") as run:
         await run.try_send_message("keep")
         assert outputs(await watch(run)) == [2]
+
+
+async def test_the_first_run_saves_an_answer_to_an_own_port_before_acting_on_it():
+    acted, inside, go = [], anyio.Event(), anyio.Event()
+
+    class Paying(OwnPort):
+        async def on_answer(self, answer: int, context) -> None:
+            acted.append(answer)
+            inside.set()
+            await go.wait()
+
+    environment = InProcessExecution.default.with_checkpointing(CheckpointManager.create_in_memory())
+    async with (
+        await environment.run(line(Paying("asker")).build(), "q", "s") as first,
+        await environment.attach(line(Paying("asker")).build(), "s") as second,
+    ):
+        (request,) = first.pending_requests
+        async with anyio.create_task_group() as group:
+            group.start_soon(first.resume, request.create_response(1))
+            await inside.wait()
+            with pytest.raises(StaleCheckpointError):
+                await second.send_response(request.create_response(2))
+            go.set()
+    assert acted == [1]
