@@ -147,7 +147,7 @@ def _release_if_full(snapshot: Snapshot, barrier: Barrier, last: Envelope) -> No
     if len(held) < len(barrier.sources):
         return
     rows = sorted(held.items(), key=lambda item: item[1][0])
-    released = [[barrier.target.key, key, *each] for key, (_, waiting) in rows for each in waiting]
+    released: list[Envelope] = [[barrier.target.key, key, *each] for key, (_, waiting) in rows for each in waiting]
     if barrier.collect:
         if trace is not None:
             others = [each[3]["traceparent"] for each in released if each[3] and each[3] != trace]

@@ -84,7 +84,7 @@ async def catch_up(context: DeliveryContext, about_to_run: bool) -> None:
         # What the first `initialize` of the session did is in the snapshot already.
         await executor.initialize(_scratch(context))
     instance.initialized = True
-    if instance.saves and executor._pristine.writes is None:
+    if executor._pristine is not None and executor._pristine.writes is None:
         executor._pristine.writes = (await capture(context)).writes
     if instance.behind and has_run:
         stored = snapshot.table(node.fields_table)
