@@ -160,6 +160,7 @@ class RunServer:
                         at=standing.pause,
                         events=[marker],
                         if_last=thread.cursor,
+                        restart=True,
                     )
         except _OVERTAKEN:
             return None

@@ -8,12 +8,14 @@ from agent_workflows.durable._errors import (
     SessionChangedError,
     WorkerLostError,
 )
+from agent_workflows.durable._events import InputSubmittedEvent
 from agent_workflows.durable._session_info import SessionInfo, SessionStatus
 from agent_workflows.durable._sqlite import SqliteExecutionEnvironment
 
 __all__ = [
     "DurableExecutionEnvironment",
     "EventsPrunedError",
+    "InputSubmittedEvent",
     "ServerUnreachableError",
     "SessionBusyError",
     "SessionChangedError",

@@ -105,7 +105,11 @@ def _built(factory: Factory) -> Workflow:
 def _savers(workflow: Workflow) -> dict[int, AnyExecutor]:
     bindings = [binding for each in workflow._family() for binding in each._bindings.values()]
     instances = [each.executor_instance for each in bindings if isinstance(each, ExecutorInstanceBinding)]
-    return {id(each): each for each in instances if each._all_saved_fields or overrides(each, "on_checkpointing")}
+    return {
+        id(each): each
+        for each in instances
+        if each._all_saved_fields or overrides(each, "on_checkpointing") or hasattr(each, "aclose")
+    }
 
 
 def _refuse_shared_savers(first: Workflow, second: Workflow) -> None:
@@ -113,5 +117,6 @@ def _refuse_shared_savers(first: Workflow, second: Workflow) -> None:
     for identity in savers.keys() & _savers(second).keys():
         raise ConfigurationError(
             f"The factory of {name_of(first)!r} returns the same executor {savers[identity].id!r} each time, so "
-            "sessions would see each other's fields. Create the executors inside the factory."
+            "sessions would see each other's fields, or close it for each other. "
+            "Create the executors inside the factory."
         )

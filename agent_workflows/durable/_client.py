@@ -55,12 +55,16 @@ class Client:
             self._history().check_graph(await self.log.read(CheckpointInfo(session.session_id, session.head)))
 
     async def start(
-        self, messages: Sequence[object], events: Sequence[WorkflowEvent] = (), if_last: int | None = None
+        self,
+        messages: Sequence[object],
+        events: Sequence[WorkflowEvent] = (),
+        if_last: int | None = None,
+        only_over: tuple[str, ...] | None = None,
     ) -> Receipt:
         with nullcontext() if self.runtime.tracing is None else self.runtime.tracing.opening():
             inputs, batch = [self._dump(Input(message)) for message in messages], self.codec.batch(events)
             return await self._do(
-                lambda c: commands.start(c, self.address, self._name, self._graph, inputs, batch, if_last)
+                lambda c: commands.start(c, self.address, self._name, self._graph, inputs, batch, if_last, only_over)
             )
 
     async def send(
@@ -78,7 +82,10 @@ class Client:
             session, rows = await self.deployment.database.read(lambda connection: self._requests(connection, ids))
             commands.check_last(session, if_last)
             if session.status in tables.ENDED:
-                raise RunEndedError(f"Session {session.session_id!r} is {session.status}, and takes no input.")
+                raise RunEndedError(
+                    f"Session {session.session_id!r} is {session.status}, and takes no input. "
+                    "Restore it, or if it has failed, retry it."
+                )
             answers = self._judge(session, rows, responses, at)
             if not answers and not inputs:
                 return Receipt(session, _answered_after(session, rows, self.codec, at))

@@ -23,17 +23,23 @@ class Address:
         self.session_id = session_id
         self.store_key = store_key(owner, session_id)
         self.key = checkpoint_table.session_key(self.store_key)
+        self._pinned: tuple[int, bytes] | None = None
+
+    def pin(self, session: Session) -> None:
+        """From now on, a session that has taken this one's id, or been given another workflow, counts as missing."""
+        self._pinned = (session.created, session.workflow)
 
     def missing(self) -> CheckpointNotFoundError:
         return CheckpointNotFoundError(f"There is no session {self.session_id!r}.")
 
     def read(self, connection: Connection) -> Session:
-        if (session := tables.read_session(connection, self.key)) is None:
-            raise self.missing()
-        return session
+        return self._checked(tables.read_session(connection, self.key))
 
     def lock(self, connection: Connection) -> Session:
-        if (session := tables.lock_session(connection, self.key)) is None:
+        return self._checked(tables.lock_session(connection, self.key))
+
+    def _checked(self, session: Session | None) -> Session:
+        if session is None or self._pinned not in (None, (session.created, session.workflow)):
             raise self.missing()
         return session
 
@@ -47,6 +53,7 @@ class Receipt(NamedTuple):
 
     session: Session
     after: int
+    status_before: str = ""
 
 
 class Answer(NamedTuple):
@@ -73,10 +80,16 @@ def start(
     inputs: list[bytes],
     events: list[EventBatch],
     if_last: int | None,
+    only_over: tuple[str, ...] | None,
 ) -> Receipt:
-    """Begin at the start executor with no state. Earlier runs of the session stay in its history."""
+    """Begin at the start executor with no state. Earlier runs of the session stay in its history.
+
+    `only_over` names the statuses of a session that the caller expects to replace, if there is one at all.
+    """
     session = tables.lock_session(connection, address.key)
     check_last(session, if_last)
+    if session is not None and only_over is not None and session.status not in only_over:
+        raise OvertakenError
     if session is None:
         owner = None if address.owner is None else encode_text(address.owner)
         session = Session(address.key, owner_key(address.owner), owner, encode_text(address.session_id), b"", b"")
@@ -139,7 +152,9 @@ def restore(
     except CheckpointNotFoundError:
         raise not_found(address.session_id, checkpoint_id) from None
     # Running a step that never took effect again is no new branch, and what its handlers paid must keep its keys.
-    again = session.status in tables.ENDED and session.head == checkpoint_id and has_messages
+    # But input is dropped here, and other input in its place must not inherit its key.
+    again = (session.status, session.head) == (tables.FAILED, checkpoint_id) and has_messages
+    again = again and not tables.read_inputs(connection, session)
     keys = session.key_branch
     _go_to(connection, session, checkpoint_id, graph)
     if again:
@@ -157,8 +172,8 @@ def cancel(connection: Connection, address: Address, events: list[EventBatch], i
     session = address.lock(connection)
     check_last(session, if_last)
     _drop_work(connection, session)
-    session.status = tables.CANCELLED
-    return _finish(connection, session, events)
+    before, session.status = session.status, tables.CANCELLED
+    return _finish(connection, session, events)._replace(status_before=before)
 
 
 def retry(connection: Connection, address: Address) -> Receipt:

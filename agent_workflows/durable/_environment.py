@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NoReturn, Self
 
@@ -26,6 +27,7 @@ from agent_workflows.durable._catalog import close_own_executors, runtime_for
 from agent_workflows.durable._client import Client
 from agent_workflows.durable._commands import Address
 from agent_workflows.durable._deployment import Deployment
+from agent_workflows.durable._events import InputSubmittedEvent
 from agent_workflows.durable._manager import SessionManager
 from agent_workflows.durable._remote_run import RemoteRun
 from agent_workflows.durable._session_info import SessionInfo, SessionStatus, info_of
@@ -101,7 +103,11 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
             raise ConfigurationError("An environment that belongs to an owner cannot list the sessions of others.")
         wanted: dict[str, object] = {} if all_owners else {"owner_key = ?": commands.owner_key(self._owner)}
         if status is not None:
-            wanted["status = ?"] = SessionStatus(status).value
+            if not isinstance(status, SessionStatus):
+                raise ConfigurationError(
+                    f"status must be a SessionStatus, such as SessionStatus.PAUSED, not {status!r}."
+                )
+            wanted["status = ?"] = status.value
         sql = f"{tables.SELECT_SESSIONS} WHERE {' AND '.join(wanted) or 'TRUE'} ORDER BY created, id"
         rows = await self._deployment.database.read(lambda connection: connection.execute(sql, list(wanted.values())))
         return [info_of(Session(*row)) for row in rows]
@@ -131,25 +137,32 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
         at: CheckpointInfo | None = None,
         events: Iterable[WorkflowEvent] = (),
         if_last: int | None = None,
+        restart: bool = False,
     ) -> int:
-        """Record input, and your own `events` before its effects, in one transaction and without a run.
+        """Record input, after `events` of your own or else an `InputSubmittedEvent`, in one transaction.
 
-        Messages alone start a session that does not exist, or has failed or been cancelled. Returns the sequence
-        number after which the effects begin; a repeat of earlier answers records nothing, and returns theirs.
+        Messages alone start a session that does not exist; with `restart`, also one that has failed or been cancelled,
+        which drops its state and unhandled input. Returns the sequence number after which the effects begin. A repeat
+        of earlier answers records nothing, and returns theirs.
         Raises `SessionChangedError` unless `if_last`, when given, is the session's last sequence number (0 for none),
         `InputTypeError`, or what `send_responses` raises.
         """
-        messages, responses, events = list(messages), list(responses), list(events)
+        # There is always an event, or a second call with the same `if_last` would pass too.
+        messages, responses, events = list(messages), list(responses), list(events) or [InputSubmittedEvent()]
         if not messages and not responses:
             raise ConfigurationError("submit needs a message or a response.")
         async with self._client(workflow, session_id) as client:
             for message in messages:
                 if not await client.runtime.accepts_input(message):
                     raise await client.runtime.wrong_input(message)
-            key = client.address.key
-            session = await self._deployment.database.read(lambda connection: tables.read_session(connection, key))
-            if not responses and at is None and (session is None or session.status in tables.ENDED):
-                return (await client.start(messages, events, if_last)).after
+            read = functools.partial(tables.read_session, key=client.address.key)
+            over = tables.ENDED if restart else ()
+            while True:
+                session = await self._deployment.database.read(read)
+                if responses or at is not None or (session is not None and session.status not in over):
+                    break
+                with contextlib.suppress(commands.OvertakenError):
+                    return (await client.start(messages, events, if_last, only_over=over)).after
             if session is None:
                 raise client.address.missing()
             await client.check_graph(session)
@@ -157,15 +170,18 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
 
     async def cancel(
         self, session_id: str, *, events: Iterable[WorkflowEvent] = (), if_last: int | None = None
-    ) -> None:
-        """End a session, as `run.cancel_run()` does. `events` and `if_last` are as for `submit`."""
+    ) -> SessionStatus:
+        """End a session, as `run.cancel_run()` does. `events` and `if_last` are as for `submit`.
+
+        Returns the status that it had: `IDLE` means that its work was done before this call.
+        """
         address = self._address(session_id)
         if events := list(events):
             session = await self._deployment.database.read(address.read)
             async with self._client(self.get_workflow(session.workflow_name), session_id) as client:
-                await client.cancel(events, if_last)
-        else:
-            await self._deployment.command(lambda connection: commands.cancel(connection, address, [], if_last))
+                return SessionStatus((await client.cancel(events, if_last)).status_before)
+        cancel = functools.partial(commands.cancel, address=address, events=[], if_last=if_last)
+        return SessionStatus((await self._deployment.command(cancel)).status_before)
 
     async def retry(self, session_id: str) -> int:
         """Run the deliveries that failed again, and not their siblings. Returns the sequence number before that.
@@ -191,11 +207,11 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
     async def _start(self, workflow: Workflow, session_id: str, inputs: Sequence[object], complete: bool) -> RunHandle:
         async with self._client(workflow, session_id, keep=True) as client:
             messages = [each for input in inputs for each in await client.runtime.first_messages(input, complete)]
-            return RemoteRun(client, *await client.start(messages))
+            return RemoteRun(client, *(await client.start(messages))[:2])
 
     async def _resume(self, workflow: Workflow, checkpoint: CheckpointInfo) -> RunHandle:
         async with self._client(workflow, checkpoint.session_id, keep=True) as client:
-            run = RemoteRun(client, *await client.restore(checkpoint))
+            run = RemoteRun(client, *(await client.restore(checkpoint))[:2])
             await run.catch_up(announce=False)
         return run
 

@@ -1,6 +1,6 @@
 """The errors that only durable environments raise."""
 
-from agent_workflows._errors import CheckpointNotFoundError, RunStateError, WorkflowError
+from agent_workflows._errors import CheckpointError, RunStateError, WorkflowError
 
 
 class SessionBusyError(RunStateError):
@@ -11,7 +11,7 @@ class SessionChangedError(RunStateError):
     """The session has moved past the sequence number that the caller gave as `if_last`."""
 
 
-class EventsPrunedError(CheckpointNotFoundError):
+class EventsPrunedError(CheckpointError):
     """Events that were asked for have been pruned, so reading on would leave a gap."""
 
 

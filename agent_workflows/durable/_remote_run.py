@@ -16,6 +16,7 @@ from agent_workflows.durable import _tables as tables
 from agent_workflows.durable._catalog import close_own_executors
 from agent_workflows.durable._client import Client, pause_of
 from agent_workflows.durable._codec import load_texts
+from agent_workflows.durable._errors import EventsPrunedError
 from agent_workflows.durable._journal import logger
 from agent_workflows.durable._tables import Session
 
@@ -40,6 +41,7 @@ class RemoteRun(RunHandle):
         super().__init__(client.runtime, client.log)
         self._client = client
         self._session = session
+        client.address.pin(session)
         # The number of the last event that was put on the queue.
         self._cursor = after
         self._pending: list[ExternalRequest] = []
@@ -114,8 +116,6 @@ class RemoteRun(RunHandle):
             except BaseException:
                 self._stale = True
                 raise
-            if session.created != self._session.created:
-                raise self._client.address.missing()
             if wanted:
                 reading.check_kept(session, cursor)
             events = reading.decode(self._client.codec, batches, cursor)
@@ -164,7 +164,10 @@ class RemoteRun(RunHandle):
         if self.closed:
             return RunStatus.ENDED
         try:
-            await self._sync()
+            try:
+                await self._sync()
+            except EventsPrunedError:
+                await self._sync(with_events=False)
         except CheckpointNotFoundError:
             return RunStatus.ENDED
         if self._session.status == tables.HALTED and self._pending:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import anyio
 import anyio.lowlevel
 
-from agent_workflows._errors import RemoteError
+from agent_workflows._errors import RemoteError, StateConflictError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import WorkflowErrorEvent, WorkflowStartedEvent
 from agent_workflows._kernel.admit import admit
@@ -139,6 +139,8 @@ class Stepper:
             except ReplacedError:
                 raise
             except Exception as error:
+                if lone is None and isinstance(error, StateConflictError):
+                    error.add_note("Their results are stored, so a retry fails again. Restore the session's head.")
                 failure = WorkflowErrorEvent(error)
         warm.spoilt = True
         if lone is not None:
@@ -163,6 +165,8 @@ class Stepper:
         parent, checkpoint_id = warm.head, checkpoint_table.new_checkpoint_id()
         completed = commit(warm.runtime.topology, warm.snapshot, planned, outcomes)
         record = warm.history.record(warm.snapshot, parent)
+        if warm.forking:
+            record, warm.forking = warm.history.whole_record(warm.snapshot, parent), False
         completed.completion_info.checkpoint = CheckpointInfo(warm.runtime.session_id, checkpoint_id)
         events = [*(lone.events if lone else ()), warm.codec.event_tree(completed)]
         halted = any(outcome.halted for outcome in outcomes)

@@ -12,6 +12,7 @@ from agent_workflows._checkpoints.store import CheckpointStore
 from agent_workflows._checkpoints.wire import to_msgpack
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.attempts import is_failure
 from agent_workflows._kernel.plan import Plan
 from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import Snapshot
@@ -34,6 +35,8 @@ class Warm:
         self.graph = workflow._derive(graph_digest)
         self.branch = ""
         self.head: str | None = None
+        # The first checkpoint of a branch stands alone, because a prune that began earlier may be deleting its parent.
+        self.forking = False
         # The open superstep's, once its inputs are admitted.
         self.plan: Plan | None = None
         self.spoilt = False
@@ -111,6 +114,7 @@ class WarmSessions:
         snapshot = Snapshot(session.key_branch, tracked=True) if stored is None else history.load(stored)
         snapshot.branch = session.key_branch
         warm = Warm(workflow, runtime, history, snapshot, Codec(workflow._derive(Registry), self._errors))
+        warm.forking = stored is not None and stored.record["branch"] != session.key_branch
         warm.branch, warm.head = session.branch, session.head
         return warm
 
@@ -120,5 +124,7 @@ class WarmSessions:
             with anyio.CancelScope(shield=True):
                 try:
                     await warm.runtime.aclose()
-                except Exception:
+                except BaseException as error:
+                    if not is_failure(error):
+                        raise
                     logger.exception("An executor of session %r failed to close.", warm.runtime.session_id)

@@ -11,6 +11,7 @@ from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.store import CheckpointStore
 from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._graph.events import WorkflowErrorEvent
+from agent_workflows._kernel.attempts import is_failure
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows.durable import _claims as claims
@@ -117,7 +118,9 @@ class Worker:
                     try:
                         result = await work(journal)
                         held = release_when_done and bool(journal.session.claimed)
-                    except Exception as error:
+                    except BaseException as error:
+                        if not is_failure(_first(error)):
+                            raise
                         held = await self._give_up(journal, _first(error))
                     group.cancel_scope.cancel()
         except BaseExceptionGroup as group_error:

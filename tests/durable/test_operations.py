@@ -141,7 +141,7 @@ async def test_cancel_records_your_events_and_the_id_can_start_again(environment
     last = (await environment.get_session("s")).last_sequence_number
     await environment.cancel("s", events=[WorkflowEvent("withdrawn")], if_last=last)
     assert [event.data for event in await environment.read_events("s", last)] == ["withdrawn"]
-    assert await environment.submit(approval(), "s", messages=["again"]) == last + 1
+    assert await environment.submit(approval(), "s", messages=["again"], restart=True) == last + 1
     await until_status(environment, "s", "paused")
     async with await environment.attach(approval(), "s") as run:
         assert [request.data for request in run.pending_requests] == ["again"]

@@ -137,7 +137,7 @@ class Bridge:
                 # Or the worker that plans a fan-out would keep it for itself.
                 disable_eager_activity_execution=True,
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
-                max_heartbeat_throttle_interval=timedelta(seconds=self._lease / 4),
+                max_heartbeat_throttle_interval=timedelta(seconds=min(self._lease / 4, 0.5)),
             )
             self._workers.append((worker, asyncio.create_task(worker.run())))
 
@@ -154,8 +154,11 @@ class Bridge:
             result = asyncio.wrap_future(await asyncio.to_thread(portal.start_task_soon, work))
         except RuntimeError:
             raise _elsewhere("This worker is stopping.") from None
+        # The timeout is the lease of whoever started the workflow, which need not be this worker's.
+        timeout = activity.info().heartbeat_timeout
+        interval = min(self._lease, timeout.total_seconds() if timeout else self._lease) / 4
         try:
-            while not (await asyncio.wait([result], timeout=self._lease / 4))[0]:
+            while not (await asyncio.wait([result], timeout=interval))[0]:
                 if time.monotonic() - self.host_seen_at < self._lease / 2:
                     activity.heartbeat()
         finally:

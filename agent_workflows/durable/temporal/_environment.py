@@ -51,12 +51,13 @@ class _Placed(Deployment):
             await self._bridge.aclose()
 
     async def wake(self, session: Session) -> None:
-        await self._wake(session.key, session.workflow_name)
+        await self._wake(session.key, session.branch, session.workflow_name)
 
-    async def _wake(self, key: bytes, workflow: str) -> bool:
-        # The queue is in the id, so that a workflow left open on a queue without workers stands in nobody's way.
-        queue = self._queue(workflow)
-        return await self._bridge.wake(f"{queue}/{key.hex()}", queue, key.hex())
+    async def _wake(self, key: bytes, branch: str, workflow: str) -> bool:
+        # The queue and the branch are in the id, so that a workflow that is left open, on a queue without workers or
+        # behind a handler that cannot be interrupted, stands in nobody's way.
+        queue, name = self._queue(workflow), f"{key.hex()}/{branch}"
+        return await self._bridge.wake(f"{queue}/{name}", queue, name)
 
     def _queue(self, workflow: str) -> str:
         """One for each database and workflow, so that no worker is given a session that it cannot run."""
@@ -73,13 +74,14 @@ class _Placed(Deployment):
                 self._bridge.host_seen_at = time.monotonic()
                 await anyio.sleep(self.lease / 8)
 
-    async def _advance(self, worker: Worker, key: str) -> list[Any]:
+    async def _advance(self, worker: Worker, name: str) -> list[Any]:
         """Whether to come again, and the epoch and deliveries to spread before that."""
+        key, branch = name.split("/")
 
         def claim(connection: Connection) -> claims.Claim | Literal["taken"] | None:
             found = tables.lock_session(connection, bytes.fromhex(key))
-            if found is None or found.workflow_name not in self.catalog.samples:
-                return None  # It may have been started again with another workflow, which has its own queue.
+            if found is None or found.branch != branch:
+                return None
             if found.claimed and worker.is_taken(found):
                 return "taken"  # by `work_on`, or by a worker that Temporal gave up on a moment before its lease ends
             return claims.claim_session(connection, found.key, self.lease)
@@ -97,7 +99,9 @@ class _Placed(Deployment):
         nodes = [node.hex() for node in progress.to_spread[:_DELIVERIES_AT_ONCE]]
         return [not progress.at_rest, str(claimed.session.epoch), nodes]
 
-    async def _deliver(self, worker: Worker, key: str, epoch: str, node: str) -> None:
+    async def _deliver(self, worker: Worker, name: str, epoch: str, node: str) -> None:
+        key = name.partition("/")[0]
+
         def claim(connection: Connection) -> claims.Claim | None:
             return claims.claim_delivery(connection, bytes.fromhex(key), int(epoch), bytes.fromhex(node))
 
@@ -110,9 +114,9 @@ class _Placed(Deployment):
     async def _sweep(self) -> None:
         names = [encode_text(name) for name in self.catalog.samples]
 
-        def overdue(connection: Connection) -> list[tuple[bytes, bytes]]:
+        def overdue(connection: Connection) -> list[tuple[bytes, str, bytes]]:
             return connection.execute(
-                f"""SELECT key, workflow FROM agent_workflows_sessions
+                f"""SELECT key, branch, workflow FROM agent_workflows_sessions
                 WHERE status = 'running' AND updated < ? AND lease_until < ?
                 AND workflow IN ({", ".join("?" * len(names))}) ORDER BY random() LIMIT 200""",
                 (tables.now() - int(self.lease * 1000), tables.now(), *names),
@@ -120,8 +124,8 @@ class _Placed(Deployment):
 
         while True:
             with contextlib.suppress(CheckpointStoreError):
-                for key, workflow in await self.database.read(overdue):
-                    if not await self._wake(key, decode_text(workflow)):
+                for key, branch, workflow in await self.database.read(overdue):
+                    if not await self._wake(key, branch, decode_text(workflow)):
                         break
             await anyio.sleep(self.lease)
 
