@@ -1,5 +1,6 @@
 """The base class of every node that runs code."""
 
+import functools
 import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 TInput = TypeVar("TInput", default=Any)
 TOutput = TypeVar("TOutput", default=None)
+
+_class_arguments = functools.lru_cache(1024)(generic_arguments)
 
 
 class Executor(Generic[TInput, TOutput]):
@@ -135,7 +138,8 @@ class Executor(Generic[TInput, TOutput]):
 
     def _type_arguments(self, base: type) -> tuple[TypeSpec | None, ...]:
         """The class's type arguments, with None for any that says nothing, so that annotations decide."""
-        found = generic_arguments(getattr(self, "__orig_class__", type(self)), base)
+        alias = getattr(self, "__orig_class__", None)
+        found = _class_arguments(type(self), base) if alias is None else generic_arguments(alias, base)
         return tuple(None if each in (Any, types.NoneType) else each for each in found)
 
     def _kept_types(self) -> list[TypeSpec]:

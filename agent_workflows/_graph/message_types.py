@@ -1,5 +1,6 @@
 """What an annotation accepts at run time, and which of several accepts a value most closely."""
 
+import functools
 import types
 import typing
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ _COMPARED_DEPTH = 5
 
 def alternatives(annotation: TypeSpec) -> list[TypeSpec]:
     """Flatten unions, and see through aliases and other wrappers that mean nothing at run time."""
+    if type(annotation) is type and annotation is not Any:
+        return [annotation]
     origin: Any = get_origin(annotation)
     if origin is typing.Union or origin is types.UnionType:
         return [each for member in get_args(annotation) for each in alternatives(member)]
@@ -210,8 +213,7 @@ class TypeSet(TypeTable[bool]):
     """A union of annotations."""
 
     def __init__(self, annotations: Iterable[TypeSpec]) -> None:
-        flat = (each for annotation in annotations for each in alternatives(annotation))
-        self.annotations = tuple(dict.fromkeys(flat))
+        self.annotations = tuple(dict.fromkeys(flattened(annotations)))
         self.patterns = [Pattern(each) for each in self.annotations]
         super().__init__((pattern, True) for pattern in self.patterns)
 
@@ -228,6 +230,24 @@ class TypeSet(TypeTable[bool]):
 
     def __str__(self) -> str:
         return ", ".join(map(type_name, self.annotations)) or "nothing"
+
+
+# Executors of one kind share these, and with them what has been worked out about each class of message.
+
+
+@functools.lru_cache(1024)
+def shared_set(*flat: TypeSpec) -> TypeSet:
+    return TypeSet(flat)
+
+
+@functools.lru_cache(1024)
+def shared_places(*flat: TypeSpec) -> TypeTable[int]:
+    """Finds the place of the annotation that accepts a value most closely."""
+    return TypeTable((Pattern(each), place) for place, each in enumerate(flat))
+
+
+def flattened(annotations: Iterable[TypeSpec]) -> list[TypeSpec]:
+    return [each for annotation in annotations for each in alternatives(annotation)]
 
 
 _type_sets: dict[TypeSpec, TypeSet] = {}

@@ -11,7 +11,16 @@ from agent_workflows._errors import ProtocolError
 from agent_workflows._graph.annotations import is_async, refuse_generator, signature_of, underlying
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import declared_by
-from agent_workflows._graph.message_types import Pattern, TypeSet, TypeSpec, TypeTable, alternatives, type_name
+from agent_workflows._graph.message_types import (
+    Pattern,
+    TypeSet,
+    TypeSpec,
+    alternatives,
+    flattened,
+    shared_places,
+    shared_set,
+    type_name,
+)
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse, RequestPort
 
@@ -212,8 +221,9 @@ class Protocol:
         self.catch_all = routes._catch_all
         self.ports = {id: port for id, (port, _) in routes._ports.items()}
         self._port_routes = {id: route for id, (_, route) in routes._ports.items()}
-        self._table = TypeTable((Pattern(each), route) for each, route in routes._routes.items())
-        self.accepts = TypeSet(routes._routes)
+        self._routes = tuple(routes._routes.values())
+        self._places = shared_places(*routes._routes)
+        self.accepts = shared_set(*routes._routes)
 
         every = [*routes._routes.values(), *self._port_routes.values(), *filter(None, [self.catch_all])]
         if not every:
@@ -223,8 +233,10 @@ class Protocol:
             )
         self.returns_anything = any(route.returns is None for route in every)
         results = [each for route in every for each in alternatives(route.returns) if each is not types.NoneType]
-        self.sends = TypeSet(builder._sends + (results if options.auto_send_message_handler_result_object else []))
-        self.yields = TypeSet(builder._yields + (results if options.auto_yield_output_handler_result_object else []))
+        sent = results if options.auto_send_message_handler_result_object else []
+        yielded = results if options.auto_yield_output_handler_result_object else []
+        self.sends = shared_set(*flattened(builder._sends), *sent)
+        self.yields = shared_set(*flattened(builder._yields), *yielded)
 
         self.declared_types = [*self.accepts.annotations, *builder._sends, *builder._yields, *results, *builder._kept]
         self.sources = builder._sources
@@ -232,14 +244,15 @@ class Protocol:
     def route_for(self, message: object) -> Route | None:
         if self._port_routes and type(message) is ExternalResponse and message.port_info.port_id in self._port_routes:
             return self._port_routes[message.port_info.port_id]
-        found = self._table.find(message)
+        place = self._places.find(message)
+        found = None if place is None else self._routes[place]
         # A handler without a type expects data, and would take a question, or a refusal in its wrapper, for a yes.
         if found is None or (not found.typed and type(message) in WRAPPERS):
             return self.catch_all
         return found
 
     def takes_wrapper(self, wrapper: type) -> bool:
-        return any(route.typed and Pattern(wrapper).within(pattern) for pattern, route in self._table.rows)
+        return any(self._routes[n].typed and Pattern(wrapper).within(pattern) for pattern, n in self._places.rows)
 
     def describe(self) -> ProtocolDescriptor:
         accepts = self.accepts.annotations
