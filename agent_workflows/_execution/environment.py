@@ -71,7 +71,7 @@ class ExecutionEnvironment(ABC):
         return StreamingRun(await self._resume(_checked(workflow), check_info(from_checkpoint)))
 
     async def attach(self, workflow: Workflow, session_id: str) -> StreamingRun:
-        """Take up a session at its newest checkpoint. Raises as `resume_streaming` does.
+        """Take up a session where it stands, repeating no step that was saved. Raises as `resume_streaming` does.
 
         In process, nothing tells a live run from a dead one: if another run is inside a superstep, this one runs that
         step too, under the same idempotency keys. A durable environment gives each step to one worker.

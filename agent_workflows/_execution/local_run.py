@@ -221,8 +221,9 @@ class LocalRun(StepLoop):
         self._restoring = self._restoring or anyio.Lock()
         try:
             async with self._restoring:
-                # Trying the step that ended the run again is no new branch: its finished handlers keep their keys.
-                again = self._ended and checkpoint == self._require_trail().head and loaded.snapshot.inbox
+                # Trying the failed step again is no new branch: its finished handlers keep their keys.
+                # If it took input, though, other input may take that place, and must not inherit its key.
+                again = self._repeatable and checkpoint == self._require_trail().head
                 loaded.snapshot.branch = self._snapshot.branch if again else new_branch()
                 await self.cancel()
                 self.check_open()
@@ -252,5 +253,5 @@ class LocalRun(StepLoop):
             if instance.initialized or node.key in snapshot.table(RAN):
                 apply(self._topology, snapshot, await refresh(step, node))
         self._had_input, self._halted, self._ended, self._step_wanted = True, False, False, False
-        self.failure = self._unreported = None
+        self.failure, self._unreported, self._repeatable = None, None, False
         self._wake.notify()

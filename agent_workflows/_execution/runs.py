@@ -145,8 +145,8 @@ class CheckpointableRunBase:
         """Go back to a checkpoint of this session. What followed it runs again, on a new branch.
 
         Cancels the open step, drops unread events and queued input, and announces pending requests again.
-        A failed or cancelled run that goes back to the checkpoint that it stood at keeps its idempotency keys,
-        if that checkpoint holds messages to handle.
+        A failed run that goes back to the checkpoint that it stood at keeps its idempotency keys,
+        unless the failed step had taken input from outside.
         Raises a `CheckpointError`, and changes nothing, if the checkpoint cannot be loaded.
         """
         self._handle.check_open()

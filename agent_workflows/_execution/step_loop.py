@@ -46,6 +46,8 @@ class StepLoop(RunHandle):
         self._halted = False
         # Failed or cancelled. The snapshot may be spoilt, and only `restore` goes on.
         self._ended = False
+        # Whether it failed in a step that had only the messages of its checkpoint.
+        self._repeatable = False
         # A save that failed after the reader had left, and that closing therefore raises.
         self._unreported: CheckpointError | None = None
         self._work: Work | None = None
@@ -94,6 +96,7 @@ class StepLoop(RunHandle):
 
     def _fail(self, failure: WorkflowErrorEvent) -> None:
         self._ended, self.failure = True, failure.exception
+        self._repeatable = not self._admitted
         self._inputs, self._admitted = [], []
         self.events.emit(failure)
         if self._tracing is not None:

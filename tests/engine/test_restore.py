@@ -349,3 +349,22 @@ async def test_the_first_run_saves_an_answer_to_an_own_port_before_acting_on_it(
                 await second.send_response(request.create_response(2))
             go.set()
     assert acted == [1]
+
+
+async def test_input_in_the_place_of_a_failed_steps_input_gets_another_key():
+    keys = {}
+
+    async def pay(message, context):
+        keys[message] = context.idempotency_key
+        assert message != "A"
+        if message == "start":
+            await context.send_message("again")
+            await context.request_halt()
+
+    workflow = WorkflowBuilder(node("pay", pay)).add_edge("pay", "pay").build()
+    environment = InProcessExecution.lockstep.with_checkpointing(CheckpointManager.create_in_memory())
+    async with await environment.run(workflow, "start") as run:
+        await run.resume("A")
+        await run.restore(run.last_checkpoint)
+        await run.resume("B")
+    assert keys["A"] != keys["B"]
