@@ -55,7 +55,8 @@ class RunHandle(ABC):
         """Refresh `checkpoints`, keeping any that were committed while the store was being read."""
         known = len(self.checkpoints)
         index = await self.require_log().index()
-        self.checkpoints = list(dict.fromkeys(index + self.checkpoints[known:]))
+        added = self.checkpoints[known:]
+        self.checkpoints = list(dict.fromkeys(index + added) if added else index)
         return index
 
     @abstractmethod
