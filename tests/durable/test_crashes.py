@@ -35,6 +35,7 @@ async def test_kills_at_random_moments_lose_nothing_and_repeat_only_what_they_in
     async def answer_until_the_last_kill(run):
         async for event in run.watch_stream():
             events.append(event)
+            assert not isinstance(event, WorkflowErrorEvent), event
             if isinstance(event, RequestInfoEvent):
                 await run.send_response(event.request.create_response(len(after_kills) < counts[kind]))
 
