@@ -17,7 +17,7 @@ def by_agent(prompts):
 
 @pytest.mark.parametrize("create", [CheckpointManager.create, CheckpointManager.create_json])
 async def test_every_checkpoint_on_disk_resumes_to_the_same_prompts_and_outputs(kind, create, tmp_path):
-    team, marks, events = Team(kind), [], []
+    team, marks, events, answered = Team(kind), [], [], False
     async with FileSystemCheckpointStore(tmp_path) as store:
         environment = InProcessExecution.lockstep.with_checkpointing(create(store))
         async with await environment.open_streaming(team.build()) as run:
@@ -28,6 +28,10 @@ async def test_every_checkpoint_on_disk_resumes_to_the_same_prompts_and_outputs(
                     if isinstance(event, RequestInfoEvent):
                         await run.send_response(answer(event.request))
                     elif isinstance(event, SuperStepCompletedEvent):
+                        before = run.checkpoints[run.checkpoints.index(event.completion_info.checkpoint) - 1]
+                        if answered:  # An answer has a checkpoint of its own, from before its step.
+                            marks.append((before, *marks[-1][1:]))
+                        answered = event.completion_info.has_pending_requests
                         done = (len(team.prompts), len(team.payments), len(outputs(events)))
                         marks.append((event.completion_info.checkpoint, turns_to_come, *done))
             assert [mark[0] for mark in marks] == run.checkpoints
