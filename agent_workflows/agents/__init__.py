@@ -12,9 +12,8 @@ from agent_workflows.agents._chat_protocol import (
     ChatProtocolExecutorOptions,
     ResetChatSignal,
     TurnToken,
-    is_chat_protocol,
-    throw_if_not_chat_protocol,
 )
+from agent_workflows.agents._chat_protocol import is_chat_protocol as is_chat_protocol  # Not public.
 from agent_workflows.agents._concurrent import ConcurrentWorkflowBuilder
 from agent_workflows.agents._contents import (
     AIContent,
@@ -158,6 +157,4 @@ __all__ = [
     "UsageContent",
     "UsageDetails",
     "as_ai_agent",
-    "is_chat_protocol",
-    "throw_if_not_chat_protocol",
 ]

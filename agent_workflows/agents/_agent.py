@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from agent_workflows._errors import ConfigurationError
 from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate, ChatMessage, Messages, as_messages
 from agent_workflows.agents._options import AgentRunOptions
 from agent_workflows.agents._session import AgentSession, session_from_json, session_to_json
@@ -79,21 +80,27 @@ class AIAgent(ABC):
     def _has_own_session_format(self) -> bool:
         return type(self).serialize_session is not AIAgent.serialize_session
 
+    def _own_class(self) -> type:
+        return type(self)
+
     async def run(
         self, messages: Messages = None, session: AgentSession | None = None, options: AgentRunOptions | None = None
     ) -> AgentResponse:
         """Answer a string, a message or several. Without a session nothing is remembered.
 
         Raises:
+            ConfigurationError: the session or the options are of another type.
             AgentError: the model or the tools failed.
             UnknownRequestError, RequestAlreadyAnsweredError, InvalidResponseError: an approval does not fit.
         """
+        _check(session, options)
         return await self.run_core(as_messages(messages), session, options)
 
     def run_streaming(
         self, messages: Messages = None, session: AgentSession | None = None, options: AgentRunOptions | None = None
     ) -> AgentResponseStream:
         """Like `run`, in pieces as they are made. Reading the stream does the work, and raises what `run` does."""
+        _check(session, options)
         return AgentResponseStream(self.run_core_streaming(as_messages(messages), session, options))
 
     async def run_core(
@@ -108,3 +115,14 @@ class AIAgent(ABC):
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AsyncIterator[AgentResponseUpdate]:
         """Do the work of `run_streaming`, usually as an async generator. Hold no cancel scope across a `yield`."""
+
+
+def _check(session: object, options: object) -> None:
+    if not isinstance(session, AgentSession | None):
+        raise ConfigurationError(
+            f"The session is a {type(session).__name__}. Pass what `await agent.create_session()` gives."
+        )
+    if not isinstance(options, AgentRunOptions | None):
+        raise ConfigurationError(
+            f"The options are a {type(options).__name__}. Pass ChatClientAgentRunOptions(ChatOptions(...))."
+        )

@@ -26,7 +26,7 @@ from agent_workflows.agents._options import (
 from agent_workflows.agents._session import AgentSession
 from agent_workflows.agents._streams import AgentResponseStream, Stream
 from agent_workflows.agents._tool_loop import AskModel, ToolLoop
-from agent_workflows.agents._tools import Tools
+from agent_workflows.agents._tools import Tools, as_tools
 
 
 class ChatClient(ABC):
@@ -95,6 +95,10 @@ class ChatClientAgent(AIAgent):
                 raise ConfigurationError("The agent was given options twice. Pass them once.")
             options, instructions = instructions, None
         options = options or ChatClientAgentOptions()
+        if not isinstance(options, ChatClientAgentOptions) or not isinstance(instructions, str | None):
+            raise ConfigurationError(
+                "Give instructions as a string, and settings as ChatClientAgentOptions(chat_options=...)."
+            )
         if options.maximum_iterations_per_request < 1:
             raise ConfigurationError("maximum_iterations_per_request must be 1 or more.")
         super().__init__(id=id or options.id, name=name or options.name, description=description or options.description)
@@ -104,7 +108,7 @@ class ChatClientAgent(AIAgent):
             own,
             instructions=instructions or own.instructions,
             model_id=model or own.model_id,
-            tools=(*own.tools, *(tools or ())),
+            tools=(*own.tools, *as_tools(tools)),
         )
         self._limits = attrs.evolve(options)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from agent_workflows._errors import ProtocolError
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor
 from agent_workflows._graph.message_types import TypeSet
@@ -34,24 +33,19 @@ class TurnToken:
 
 
 @attrs.frozen
+class KeyedTurn(TurnToken):
+    """The token of `as_ai_agent`. `key` is equal for equal input to one session. A stored format."""
+
+    key: str = ""
+
+
+@attrs.frozen
 class ResetChatSignal:
     """Tells a hosted agent to forget its conversation."""
 
 
-def is_chat_protocol(descriptor: ProtocolDescriptor, allow_catch_all: bool = False) -> bool:
-    """Whether a list of messages and a `TurnToken` are both accepted."""
-    if allow_catch_all and descriptor.accepts_all:
-        return True
+def is_chat_protocol(descriptor: ProtocolDescriptor) -> bool:
     return TurnToken in descriptor.accepts and TypeSet(descriptor.accepts).accepts([ChatMessage(ChatRole.USER)])
-
-
-def throw_if_not_chat_protocol(descriptor: ProtocolDescriptor, allow_catch_all: bool = False) -> None:
-    """Raise `ProtocolError` unless `is_chat_protocol`."""
-    if not is_chat_protocol(descriptor, allow_catch_all):
-        raise ProtocolError(
-            f"The workflow must accept list[ChatMessage] and TurnToken, but accepts {TypeSet(descriptor.accepts)}. "
-            "Start it with an agent, a ChatProtocolExecutor or a ChatForwardingExecutor."
-        )
 
 
 @attrs.define(kw_only=True)

@@ -157,6 +157,8 @@ class ToolApprovalRequestContent(AIContent):
         self, approved: bool, reason: str | None = None, *, arguments: Mapping[str, object] | None = None
     ) -> ToolApprovalResponseContent:
         """Approve or deny. `arguments` replaces all of the model's. Raises `TypeError` unless `approved` is a bool."""
+        if not isinstance(approved, bool):
+            raise TypeError(f"approved must be True or False, not {approved!r}.")
         return ToolApprovalResponseContent(self.request_id, approved, self.tool_call, reason, arguments=arguments)
 
 
@@ -176,11 +178,13 @@ CONTENT_TYPES: dict[str, type] = {kind.__name__: kind for kind in get_args(Conte
 
 def as_contents(contents: str | AIContent | Iterable[str | AIContent] | None) -> tuple[Content, ...]:
     result: list[Content] = []
-    for item in [contents] if isinstance(contents, str | AIContent) else contents or ():
+    for item in [contents] if isinstance(contents, str | AIContent | Mapping) else contents or ():
         if isinstance(item, str):
             result.append(TextContent(item))
         elif isinstance(item, Content):
             result.append(item)
+        elif isinstance(item, Mapping):
+            raise TypeError(f"A message cannot hold a {type(item).__name__}. Write ChatMessage(role, text).")
         else:
             raise TypeError(f"A message cannot hold a {type(item).__name__}. Use str or {', '.join(CONTENT_TYPES)}.")
     return tuple(result)

@@ -26,7 +26,7 @@ from agent_workflows.agents._orchestration import (
     resolved,
 )
 from agent_workflows.agents._tool_context import ToolContext
-from agent_workflows.agents._turns import SerialTurnExecutor
+from agent_workflows.agents._turns import SerialTurnExecutor, tool_key_base
 
 _HOST = "GroupChatHost"
 _ShouldTerminate: TypeAlias = Callable[["RoundRobinGroupChatManager", Sequence[ChatMessage]], bool | Awaitable[bool]]
@@ -183,11 +183,12 @@ class GroupChatHost(SerialTurnExecutor):
         if reply:
             self._unheard.append((chat.speaker, reply))
         manager.iteration_count = chat.iteration_count
-        chosen = None
-        with ToolContext.keyed_by(context.idempotency_key):  # A manager may run an agent.
-            if not await manager.should_terminate(list(chat.history)):
+        chosen: AIAgent | None = None
+        with ToolContext.keyed_by(tool_key_base(context)):  # A manager may run an agent.
+            over: bool = await resolved(manager.should_terminate(list(chat.history)))
+            if not over:
                 await self._broadcast(manager, context)
-                chosen = await manager.select_next_agent(list(chat.history))
+                chosen = await resolved(manager.select_next_agent(list(chat.history)))
         if chosen is None or id_in(self._team, chosen) == chat.speaker:
             self._chat = self._manager = None
             await context.yield_output(chat.history)
@@ -200,7 +201,8 @@ class GroupChatHost(SerialTurnExecutor):
     async def _broadcast(self, manager: GroupChatManager, context: WorkflowContext) -> None:
         unheard, self._unheard = self._unheard, []
         for speaker, messages in unheard:
-            shown = list(await manager.update_history(messages))
+            updated: Iterable[ChatMessage] = await resolved(manager.update_history(messages))
+            shown = list(updated)
             for id in self._team:
                 if shown and id != speaker:
                     await context.send_message(shown, id)

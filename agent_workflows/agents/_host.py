@@ -31,7 +31,14 @@ from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate,
 from agent_workflows.agents._options import ChatClientAgentRunOptions, SettlingRunOptions
 from agent_workflows.agents._session import AgentSession
 from agent_workflows.agents._tool_context import ToolContext
-from agent_workflows.agents._turns import SerialTurnExecutor, SpeakerDone, answered_request_id, continue_next_step
+from agent_workflows.agents._turns import (
+    SerialTurnExecutor,
+    SpeakerDone,
+    answered_request_id,
+    continue_next_step,
+    tool_key_base,
+)
+from agent_workflows.agents._voiding import surviving
 
 Question: TypeAlias = ToolApprovalRequestContent | FunctionCallContent
 Answer: TypeAlias = ToolApprovalResponseContent | FunctionResultContent
@@ -98,7 +105,7 @@ class AgentHost(SerialTurnExecutor):
                 port_id = f"{self.id}_{suffix}"
                 self._ports[question] = routes.add_port_handler(question, answer, port_id, self._on_answer)
         # Checkpoints then allow the classes beside a custom agent, such as its session's.
-        return protocol_builder.add_class_attribute_types(type(self._agent))
+        return protocol_builder.add_class_attribute_types(self._agent._own_class())
 
     # A turn
 
@@ -160,18 +167,18 @@ class AgentHost(SerialTurnExecutor):
         options: ChatClientAgentRunOptions | None,
     ) -> None:
         session = await self._open_session()
-        with ToolContext.keyed_by(context.idempotency_key):
+        with ToolContext.keyed_by(tool_key_base(context)):
             if turn.emit_events or self._always_streams:
                 updates, message_id = [], uuid.uuid4().hex
                 async with self._agent.run_streaming(messages, session, options) as stream:
                     async for update in stream:
-                        if isinstance(update.raw_representation, WorkflowEvent):  # A hosted workflow's own business.
-                            if not update.contents:
-                                continue
-                            update = attrs.evolve(update, raw_representation=None)
-                        updates.append(attrs.evolve(update, message_id=update.message_id or message_id))
-                        await self._show(turn, updates[-1], context)
-                response = AgentResponse.from_updates(updates)
+                        update = attrs.evolve(update, message_id=update.message_id or message_id)
+                        updates.append(update)
+                        if not isinstance(update.raw_representation, WorkflowEvent):
+                            await self._show(turn, update, context)
+                        elif update.contents:  # A hosted workflow's events are its own business.
+                            await self._show(turn, attrs.evolve(update, raw_representation=None), context)
+                response = AgentResponse.from_updates(surviving(updates))
             else:
                 response = await self._agent.run(messages, session, options)
         self._session = await self._agent.serialize_session(session) if self._has_own_format() else session

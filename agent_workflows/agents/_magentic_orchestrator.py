@@ -25,7 +25,7 @@ from agent_workflows.agents._messages import ChatMessage, ChatRole
 from agent_workflows.agents._orchestration import Team
 from agent_workflows.agents._session import AgentSession
 from agent_workflows.agents._tool_context import ToolContext
-from agent_workflows.agents._turns import SerialTurnExecutor, continue_next_step
+from agent_workflows.agents._turns import SerialTurnExecutor, continue_next_step, tool_key_base
 
 _LEDGER_ATTEMPTS = 3
 # A manager that never writes a ledger would otherwise be paid for plans for ever.
@@ -205,7 +205,7 @@ class MagenticOrchestrator(SerialTurnExecutor):
         may_be_empty: bool = False,
     ) -> ChatMessage:
         manager = self._settings.manager
-        with ToolContext.keyed_by(f"{context.idempotency_key}/{purpose}"):
+        with ToolContext.keyed_by(f"{tool_key_base(context)}/{purpose}"):
             response = await manager.run(messages, session)
         last = response.messages[-1] if response.messages else ChatMessage(ChatRole.ASSISTANT)
         if not last.text.strip() and not may_be_empty:

@@ -3,7 +3,7 @@
 import enum
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
@@ -43,7 +43,10 @@ class ChatFinishReason(enum.StrEnum):
 
 
 def _as_role(role: ChatRole | str) -> ChatRole:
-    return ChatRole(role)
+    try:
+        return ChatRole(role)
+    except ValueError:
+        raise ValueError(f"{role!r:.80} is not one of {', '.join(ChatRole)}. A message's role comes first.") from None
 
 
 @attrs.frozen
@@ -75,7 +78,8 @@ Messages: TypeAlias = str | AIContent | ChatMessage | Iterable[str | AIContent |
 
 def as_messages(messages: Messages) -> tuple[ChatMessage, ...]:
     """A bare string or content is a message from the user."""
-    items = [messages] if isinstance(messages, str | AIContent | ChatMessage) else messages or ()
+    items: Iterable[Any]
+    items = [messages] if isinstance(messages, str | AIContent | ChatMessage | Mapping) else messages or ()
     return tuple(item if isinstance(item, ChatMessage) else ChatMessage(ChatRole.USER, [item]) for item in items)
 
 

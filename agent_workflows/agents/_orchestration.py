@@ -55,6 +55,8 @@ def make_team(agents: Sequence[AIAgent], *taken: str) -> Team:
 
 
 def id_in(team: Team, agent: object) -> str:
+    if not isinstance(agent, AIAgent):
+        raise WorkflowValidationError(f"{agent!r} is not an agent. Give the agent itself, not its name or number.")
     for id, each in team.items():
         if same_agent(each, agent):
             return id

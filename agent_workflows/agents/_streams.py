@@ -11,6 +11,7 @@ import anyio
 
 from agent_workflows.agents._errors import IncompleteResponseError
 from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate
+from agent_workflows.agents._voiding import surviving
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ class AgentResponseStream(Stream[AgentResponseUpdate]):
         """
         async for _ in self:
             pass
-        response = AgentResponse.from_updates(self._seen)
+        response = AgentResponse.from_updates(surviving(self._seen))
         if self._failed:
             raise IncompleteResponseError("The run did not finish, so it has no response. Run it again.", response.text)
         return response

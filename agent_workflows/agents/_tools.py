@@ -143,6 +143,8 @@ Tools: TypeAlias = Iterable[AITool | Callable[..., object]] | None
 
 
 def as_tools(tools: Tools) -> tuple[AITool, ...]:
+    if not isinstance(tools, Iterable | None):
+        raise ConfigurationError(f"tools is a {type(tools).__name__}. Put even one tool in a list.")
     result: dict[str, AITool] = {}
     for item in tools or ():
         tool = item if isinstance(item, AITool) else AIFunctionFactory.create(item)

@@ -34,6 +34,9 @@ class TracedAgent(AIAgent):
         # So that a checkpoint opens whether or not tracing was on when it was written.
         return self._inner._has_own_session_format()
 
+    def _own_class(self) -> type:
+        return self._inner._own_class()
+
     async def run_core(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AgentResponse:
@@ -69,7 +72,8 @@ class TracedAgent(AIAgent):
             "gen_ai.agent.description": self.description,
             "gen_ai.request.model": chat and chat._chat_options.model_id,
         }
-        span = self._spans.start(f"invoke_agent {self.name or ''}".rstrip(), attributes, kind=SpanKind.CLIENT)
+        who = f"{self.name}({self.id})" if self.name and self.id else self.name or self.id or ""
+        span = self._spans.start(f"invoke_agent {who}".rstrip(), attributes, kind=SpanKind.CLIENT)
         try:
             if self._spans.wants_payloads(span):
                 self._spans.payload(span, "gen_ai.input.messages", [_message(each) for each in messages])

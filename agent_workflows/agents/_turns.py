@@ -8,7 +8,12 @@ import attrs
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.requests import ExternalResponse
 from agent_workflows._kernel.context import DeliveryContext
-from agent_workflows.agents._chat_protocol import ChatProtocolExecutor, ChatProtocolExecutorOptions, TurnToken
+from agent_workflows.agents._chat_protocol import (
+    ChatProtocolExecutor,
+    ChatProtocolExecutorOptions,
+    KeyedTurn,
+    TurnToken,
+)
 from agent_workflows.agents._messages import ChatMessage, ChatRole
 
 TAKES_STRINGS = ChatProtocolExecutorOptions(string_message_chat_role=ChatRole.USER, auto_send_turn_token=False)
@@ -42,6 +47,14 @@ def answered_request_id(context: WorkflowContext) -> str | None:
     """The request whose answer is being handled, if it came through a port."""
     message = cast(DeliveryContext, context).message
     return message.request_id if isinstance(message, ExternalResponse) else None
+
+
+def tool_key_base(context: WorkflowContext) -> str:
+    """What tools' keys derive from. Input that is sent again starts a new branch, so its token stands in for that."""
+    delivery = cast(DeliveryContext, context)
+    if isinstance(delivery.message, KeyedTurn):
+        return f"{delivery.message.key}/{delivery.step.snapshot.step}/{delivery.place}/{delivery.node.key}"
+    return context.idempotency_key
 
 
 class SerialTurnExecutor(ChatProtocolExecutor):

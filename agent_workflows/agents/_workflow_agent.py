@@ -1,9 +1,11 @@
 """A workflow behind the interface of an agent."""
 
 import functools
+import hashlib
+import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._errors import (
@@ -17,23 +19,25 @@ from agent_workflows._execution.environment import ExecutionEnvironment
 from agent_workflows._execution.handle import RunStatus
 from agent_workflows._execution.in_process import InProcessExecution, InProcessExecutionEnvironment
 from agent_workflows._execution.runs import StreamingRun
+from agent_workflows._graph.events import WorkflowErrorEvent
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
-from agent_workflows._json_values import JsonValueError, from_json
+from agent_workflows._json_values import JsonValueError, from_json, to_json
 from agent_workflows.agents._agent import AIAgent
 from agent_workflows.agents._carried_store import CarriedStore
-from agent_workflows.agents._chat_protocol import TurnToken, throw_if_not_chat_protocol
+from agent_workflows.agents._chat_protocol import KeyedTurn
 from agent_workflows.agents._contents import (
     AIContent,
     FunctionCallContent,
     FunctionResultContent,
+    ToolApprovalRequestContent,
     ToolApprovalResponseContent,
 )
 from agent_workflows.agents._detached import stream_from
 from agent_workflows.agents._errors import AgentSessionError
 from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate, ChatMessage, keep_contents
 from agent_workflows.agents._options import AgentRunOptions
-from agent_workflows.agents._session import AgentSession
+from agent_workflows.agents._session import AgentSession, session_from_json, session_to_json
 from agent_workflows.agents._workflow_updates import Translator, as_response
 
 _KEY = "workflow"
@@ -49,6 +53,8 @@ class _Place(TypedDict):
     checkpoints: list[list[str]]
     # What each request was answered with, so that a repeat can be told from a change of mind.
     answers: dict[str, list[str | bool | None]]
+    # Input whose first step failed, so that no checkpoint has it, as the history of a serialised session.
+    unsaved: NotRequired[dict[str, Any]]
 
 
 def as_ai_agent(
@@ -68,8 +74,7 @@ def as_ai_agent(
     A response ends with the requests that are open: a `ToolApprovalRequestContent`, or a `FunctionCallContent` to be
     answered with a `FunctionResultContent`. Each workflow event is the `raw_representation` of an update.
 
-    A failure is one `ErrorContent`. The next run, which needs no input, goes on from the last checkpoint. If it was the
-    turn's first step that failed, that is from before the turn, and the input must be sent again.
+    A failure is one `ErrorContent`. The next run, which needs no input, takes the failed step up again.
 
     Raises `ConfigurationError` for a bad argument. A run raises `ProtocolError` if the workflow does not accept
     messages, and `UnknownRequestError`, `RequestAlreadyAnsweredError` or `InvalidResponseError` for a bad answer.
@@ -123,27 +128,37 @@ class WorkflowAgent(AIAgent):
         translator: Translator,
         emit: Callable[[AgentResponseUpdate], Awaitable[None]],
     ) -> None:
-        throw_if_not_chat_protocol(await self._workflow.describe_protocol(), allow_catch_all=True)
-        place = _place_of(session or AgentSession())
+        (await self._workflow.describe_protocol()).throw_if_not_chat_protocol(allow_catch_all=True)
+        session = session or AgentSession()
+        place = _place_of(session)
         run, is_new = await self._open(place)
         async with run:
             if run.last_checkpoint is not None and await run.get_status() is RunStatus.ENDED:
                 await run.restore(run.last_checkpoint)
+            before = run.last_checkpoint
             rest = await _send_answers(run, messages, place)
+            if not rest and "unsaved" in place:
+                rest = session_from_json(place["unsaved"]).history
             if rest or is_new:
                 try:
                     # As one input. A worker could else commit the messages alone, and a failed turn would keep them.
-                    await run._handle.send([rest, TurnToken(True)], (), None)
+                    await run._handle.send([rest, _token(rest, place)], (), None)
                 except RunEndedError as error:
                     raise RunEndedError(f"Session {run.session_id!r} has ended. Start a new one.") from error
+                place.pop("unsaved", None)
             async for event in run.watch_stream(block_on_pending_request=False):
                 place["started"] |= run.last_checkpoint is not None
+                if isinstance(event, WorkflowErrorEvent) and rest and run.last_checkpoint == before:
+                    place["unsaved"] = session_to_json(AgentSession(rest))
                 for update in translator.updates(event):
                     await emit(update)
-            pending = run.pending_requests
+            asks = [translator.request(request) for request in run.pending_requests]
+        session.pending_approvals = [
+            c for ask in asks for c in ask.contents if isinstance(c, ToolApprovalRequestContent)
+        ]
         # Only now, with the pause stored and the run closed, can a reader stop at a request and answer it.
-        for request in pending:
-            await emit(translator.request(request))
+        for ask in asks:
+            await emit(ask)
 
     async def _open(self, place: _Place) -> tuple[StreamingRun, bool]:
         environment = self._environment
@@ -173,6 +188,12 @@ def _place_of(session: AgentSession) -> _Place:
     except JsonValueError as error:
         raise AgentSessionError(f"state_bag[{_KEY!r}] is not a workflow's session: {error}.") from error
     return place
+
+
+def _token(messages: Sequence[ChatMessage], place: _Place) -> KeyedTurn:
+    # Without ids and times, which differ when a caller sends the same again.
+    said = [[message.role, to_json(message.contents)] for message in messages]
+    return KeyedTurn(True, hashlib.sha256(json.dumps([place["session_id"], said]).encode()).hexdigest()[:32])
 
 
 async def _send_answers(run: StreamingRun, messages: Sequence[ChatMessage], place: _Place) -> list[ChatMessage]:

@@ -8,9 +8,7 @@ import attrs
 
 from agent_workflows._errors import InvalidResponseError
 from agent_workflows._graph.events import (
-    DeliveryRetriedEvent,
     RequestInfoEvent,
-    SuperStepStartedEvent,
     WorkflowErrorEvent,
     WorkflowEvent,
     WorkflowOutputEvent,
@@ -28,6 +26,7 @@ from agent_workflows.agents._contents import (
 )
 from agent_workflows.agents._events import AgentResponseEvent, AgentResponseUpdateEvent
 from agent_workflows.agents._messages import AgentResponse, AgentResponseUpdate, ChatMessage, ChatRole
+from agent_workflows.agents._voiding import Place, place_of, surviving
 
 _AGENT_EVENTS = (AgentResponseEvent, AgentResponseUpdateEvent)
 
@@ -40,7 +39,7 @@ class Translator:
         self._response_id = uuid.uuid4().hex
         self._streamed: set[str | None] = set()
         # A call is shown once its result or approval request follows. Else it becomes a request, and is shown as that.
-        self._calls: dict[tuple[str, str], AgentResponseUpdate] = {}
+        self._calls: dict[tuple[Place, str], AgentResponseUpdate] = {}
 
     def updates(self, event: WorkflowEvent) -> list[AgentResponseUpdate]:
         return list(self._translate(event)) or [self._update(event, ())]
@@ -50,16 +49,7 @@ class Translator:
 
     def merge(self, updates: Iterable[AgentResponseUpdate]) -> AgentResponse:
         """A workflow's own result stands for all that its agents said on the way."""
-        kept: list[AgentResponseUpdate] = []
-        step_start = 0
-        for update in updates:
-            event = update.raw_representation
-            if isinstance(event, SuperStepStartedEvent):
-                step_start = len(kept)
-            elif isinstance(event, DeliveryRetriedEvent):
-                kept[step_start:] = [each for each in kept[step_start:] if not _is_voided(each, event)]
-            elif update.contents:
-                kept.append(update)
+        kept = [update for update in surviving(updates) if update.contents]
         whole = AgentResponse.from_updates(kept)
         if any(_is_result(each.raw_representation) for each in kept):
             others = [each for each in kept if not isinstance(each.raw_representation, _AGENT_EVENTS)]
@@ -69,11 +59,11 @@ class Translator:
     def _translate(self, event: WorkflowEvent) -> Iterator[AgentResponseUpdate]:
         if isinstance(event, AgentResponseUpdateEvent):
             self._streamed.add(event.update.message_id)
-            yield from self._relay(event.executor_id, attrs.evolve(event.update, raw_representation=event))
+            yield from self._relay(place_of(event), attrs.evolve(event.update, raw_representation=event))
         elif isinstance(event, AgentResponseEvent):
             for message in event.response.messages if self._outputs else ():
                 if message.message_id is None or message.message_id not in self._streamed:
-                    yield from self._relay(event.executor_id, self._from_message(event, message))
+                    yield from self._relay(place_of(event), self._from_message(event, message))
         elif isinstance(event, WorkflowErrorEvent):
             text = _describe(event.exception) if self._details else "The workflow failed."
             yield self._update(event, [ErrorContent(text)])
@@ -84,14 +74,14 @@ class Translator:
             elif isinstance(event.data, str) or all(isinstance(item, AIContent) for item in items):
                 yield self._update(event, items)
 
-    def _relay(self, executor_id: str, update: AgentResponseUpdate) -> Iterator[AgentResponseUpdate]:
+    def _relay(self, place: Place, update: AgentResponseUpdate) -> Iterator[AgentResponseUpdate]:
         shown = []
         for content in update.contents:
             if isinstance(content, FunctionCallContent):
-                self._calls[executor_id, content.call_id] = attrs.evolve(update, contents=content)
+                self._calls[place, content.call_id] = attrs.evolve(update, contents=content)
                 continue
             about = content.tool_call if isinstance(content, ToolApprovalRequestContent) else content
-            if call := self._calls.pop((executor_id, getattr(about, "call_id", "")), None):
+            if call := self._calls.pop((place, getattr(about, "call_id", "")), None):
                 yield call
             if about is content:
                 shown.append(content)
@@ -121,11 +111,6 @@ def _describe(error: BaseException | None) -> str:
 
 def _is_result(event: object) -> bool:
     return isinstance(event, WorkflowOutputEvent) and not isinstance(event, _AGENT_EVENTS) and not event.tags
-
-
-def _is_voided(update: AgentResponseUpdate, retry: DeliveryRetriedEvent) -> bool:
-    event = update.raw_representation
-    return isinstance(event, AgentResponseUpdateEvent) and event.executor_id == retry.executor_id
 
 
 def _as_content(request: ExternalRequest) -> AIContent:

@@ -29,7 +29,6 @@ from agent_workflows.agents import (
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
     TurnToken,
-    is_chat_protocol,
 )
 from agent_workflows.testing import ScriptedChatClient
 from tests.agents.teams import Team, answer, call, finish, outputs, say, texts, until_approval, watch
@@ -224,6 +223,6 @@ async def test_a_chat_protocol_executor_acts_on_its_turn_and_passes_the_token_on
 
     team, shout = Team(None), Shout("shout")
     workflow = WorkflowBuilder(shout).add_edge(shout, team.agent("a", lambda _: "ok")).build()
-    assert is_chat_protocol(await workflow.describe_protocol())
+    assert (await workflow.describe_protocol()).is_chat_protocol()
     await InProcessExecution.run(workflow, [ChatMessage(ChatRole.USER, text) for text in "ab"])
     assert [texts(prompt) for _, prompt in team.prompts] == [["A+B"]]

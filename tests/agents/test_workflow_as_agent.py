@@ -6,19 +6,27 @@ import anyio
 import pytest
 
 from agent_workflows import (
+    Executor,
+    ExecutorOptions,
+    FunctionExecutor,
+    InProcessExecution,
     InvalidResponseError,
     RequestAlreadyAnsweredError,
     RequestPort,
+    RetryPolicy,
     UnknownRequestError,
     WorkflowBuilder,
     bind_as_executor,
 )
 from agent_workflows.agents import (
+    AgentResponseUpdate,
     AgentSessionError,
     AgentWorkflowBuilder,
     AIFunctionFactory,
     ChatClient,
     ChatClientError,
+    ChatForwardingExecutor,
+    ChatMessage,
     ChatProtocolExecutor,
     ChatResponseUpdate,
     ChatRole,
@@ -29,6 +37,7 @@ from agent_workflows.agents import (
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
     ToolContext,
+    TurnToken,
     as_ai_agent,
 )
 from agent_workflows.testing import ScriptedChatClient
@@ -278,3 +287,96 @@ async def test_input_whose_first_step_failed_is_sent_again_and_heard_once(deploy
             await agent.run(text, session)
         assert not failures
         assert (await agent.run("two", session)).text == "+".join([*earlier, "two"])
+
+
+@pytest.mark.parametrize("carried", [True, False])
+@pytest.mark.parametrize("earlier", [[], ["one"]], ids=["first turn", "later turn"])
+@pytest.mark.parametrize("retry", [None, "pay", "pay another"])
+async def test_a_failed_first_step_keeps_its_input_and_its_keys(deploy, carried, earlier, retry):
+    keys = []
+
+    def pay(context: ToolContext) -> None:
+        keys.append(context.idempotency_key)
+
+    def reply(prompt):
+        if prompt[-1].text.startswith("pay"):
+            return call("pay")
+        heard = "+".join(message.text for message in prompt if message.role is ChatRole.USER)
+        return ChatClientError("down") if len(keys) == 1 else heard
+
+    def build():
+        return AgentWorkflowBuilder.build_sequential(Team(None).agent("a", reply, [pay]))
+
+    async with deploy(build) as environment:
+        agent = as_ai_agent(build(), execution_environment=None if carried else environment)
+        session = await agent.create_session()
+        for text in [*earlier, "pay"]:
+            await agent.run(text, session)
+        session = await reloaded(agent, session)
+        assert (await agent.run(retry, session)).text == "+".join([*earlier, retry or "pay"])
+        assert (await agent.run(None, session)).messages == ()
+        await agent.run("pay", session)
+        await agent.run("pay")
+    failed, retried, *others = keys
+    assert (failed == retried) == (retry != "pay another")
+    assert len({retried, *others}) == 3
+
+
+async def test_the_session_lists_the_open_approvals_as_any_agents_does():
+    team = Team("handoff")
+    agent = as_ai_agent(team.build())
+    session = await agent.create_session()
+    response = await agent.run("pay", session)
+    (request,) = (await reloaded(agent, session)).pending_approvals
+    assert [request] == contents_of(response, ToolApprovalRequestContent)
+    await agent.run(request.create_response(True), session)
+    assert (session.pending_approvals, len(team.payments)) == ([], 1)
+
+
+@pytest.mark.parametrize("read", ["run", "stream", "hosted"])
+async def test_a_retry_voids_only_the_updates_of_the_attempt_that_died(read):
+    other_has_spoken, failures = anyio.Event(), [ConnectionError()]
+
+    async def flaky(message: object, context) -> None:
+        is_turn = isinstance(message, TurnToken)
+        if is_turn and failures:
+            await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, "dead", message_id="dead"))
+            await other_has_spoken.wait()
+            raise failures.pop()
+        text = "again" if is_turn else "before"
+        await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, text, message_id=text))
+
+    async def steady(message: object, context) -> None:
+        if isinstance(message, TurnToken):
+            await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, "other", message_id="other"))
+            other_has_spoken.set()
+
+    options, start = ExecutorOptions(retry=RetryPolicy(initial_delay=0)), ChatForwardingExecutor("start")
+    children = [
+        WorkflowBuilder(FunctionExecutor("a", speak, options=options)).build().bind_as_executor(speak.__name__)
+        for speak in (flaky, steady)
+    ]
+    agent = as_ai_agent(WorkflowBuilder(start).add_fan_out_edge(start, children).build())
+    if read == "hosted":
+        async with await InProcessExecution.run(AgentWorkflowBuilder.build_sequential(agent), "go") as run:
+            said = outputs(run.new_events)[0][1:]
+    else:
+        said = (await (agent.run("go") if read == "run" else agent.run_streaming("go").to_agent_response())).messages
+    assert sorted(texts(said)) == ["again", "before", "other"]
+
+
+async def test_a_workflow_that_accepts_anything_is_given_messages_and_a_token(deploy):
+    class Echo(Executor):
+        def configure_protocol(self, protocol_builder):
+            protocol_builder.route_builder.add_catch_all(self.echo)
+            return protocol_builder.yields_output(str)
+
+        async def echo(self, message, context):
+            await context.yield_output("turn" if isinstance(message, TurnToken) else message[0].text)
+
+    def build():
+        echo = Echo("echo")
+        return WorkflowBuilder(echo).with_types(ChatMessage, TurnToken).with_output_from(echo).build()
+
+    async with deploy(build) as environment:
+        assert (await as_ai_agent(build(), execution_environment=environment).run("go")).text == "go\nturn"
