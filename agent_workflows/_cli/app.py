@@ -8,7 +8,7 @@ import click
 
 from agent_workflows import CheckpointCorruptError, CheckpointStoreError, WorkflowError
 from agent_workflows._cli import history, hosting, looking, options, steering, terminal, upkeep
-from agent_workflows._cli.exits import Exit, in_brief
+from agent_workflows._cli.exits import Exit, LostTrackError, first_in, in_brief
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE, load
 from agent_workflows.durable import ServerUnreachableError
 
@@ -78,8 +78,7 @@ def run_command() -> int:
 def _report(error: BaseException) -> int:
     if os.environ.get("AGENT_WORKFLOWS_TRACEBACK"):
         terminal.say("".join(traceback.format_exception(error)))
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_in(error)
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return _INTERRUPTED
     if isinstance(error, BrokenPipeError):
@@ -89,7 +88,7 @@ def _report(error: BaseException) -> int:
         context = getattr(error, "ctx", None)
         message = error.format_message() + (f"\nSee: {context.command_path} --help" if context else "")
         code = Exit.REFUSED
-    elif isinstance(error, CheckpointStoreError | ServerUnreachableError):
+    elif isinstance(error, CheckpointStoreError | ServerUnreachableError | LostTrackError):
         message, code = str(error), Exit.TROUBLE
     elif isinstance(error, WorkflowError):
         message, code = str(error), Exit.FAILED if isinstance(error, CheckpointCorruptError) else Exit.REFUSED

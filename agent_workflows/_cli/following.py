@@ -3,12 +3,13 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import anyio
 import attrs
 
 from agent_workflows import (
+    CheckpointCorruptError,
     ExternalRequest,
     ExternalResponse,
     InvalidResponseError,
@@ -16,14 +17,16 @@ from agent_workflows import (
     RunEndedError,
     StaleCheckpointError,
     StreamingRun,
+    WorkflowError,
 )
 from agent_workflows._cli import reports, terminal
-from agent_workflows._cli.exits import Exit, UserError, exit_for
+from agent_workflows._cli.exits import Exit, LostTrackError, UserError, exit_for, first_in
 from agent_workflows._cli.loading import Loaded
 from agent_workflows._cli.place import Place
 from agent_workflows._cli.progress import Progress
 from agent_workflows._cli.signals import until_signal
 from agent_workflows._cli.values import Given, response_to
+from agent_workflows._inspector.actions import import_event_classes
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 Begin = Callable[[DurableExecutionEnvironment], Awaitable[StreamingRun]]
@@ -52,13 +55,16 @@ class Follower:
         """`begin` stores the command. No work is done before it has, so a refused command changes nothing."""
         if self.place.is_in_memory and (self.detach or self.no_worker):
             raise UserError("No other process can work on a session in memory. Use sqlite:///runs.db.")
+        if not self.detach:
+            import_event_classes()
         progress = Progress(self.loaded.workflow.reflect_ports(), quiet=self.quiet, as_json=self.as_json)
         with terminal.prints_aside(self.as_json):
             async with self.place.open(self.loaded, create=create) as environment, await begin(environment) as run:
-                signals = [] if self.detach else await self._see_through(environment, run, progress)
-                await run.get_status()
-                session = await self.place.session(environment, session_id)
-                requests = await reports.requests_json(environment, session, run.pending_requests)
+                with _after_storing(session_id):
+                    signals = [] if self.detach else await self._see_through(environment, run, progress)
+                    await run.get_status()
+                    session = await self.place.session(environment, session_id)
+                    requests = await reports.requests_json(environment, session, run.pending_requests)
         if self.as_json:
             terminal.print_json(reports.session_json(session) | {"requests": requests, "outputs": progress.outputs})
         else:
@@ -140,6 +146,19 @@ class Follower:
             for request in requests:
                 reports.print_request(request, terminal.stderr)
         reports.print_next_step(self.place, session, requests, self.workflow_words)
+
+
+@contextlib.contextmanager
+def _after_storing(session_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = first_in(error)
+        if not isinstance(cause, WorkflowError) or isinstance(cause, CheckpointCorruptError):
+            raise
+        raise LostTrackError(
+            f"{cause}\nThe command had been accepted by then. Look at session {session_id!r} before you repeat it."
+        ) from error
 
 
 async def _read_line() -> str:

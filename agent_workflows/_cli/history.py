@@ -6,10 +6,9 @@ import click
 
 from agent_workflows import CheckpointInfo, CheckpointManager, CheckpointSummary
 from agent_workflows._cli import options, terminal
-from agent_workflows._cli.place import Place
+from agent_workflows._cli.place import SHORT_ID, Place
 
 _DEFAULT_ROWS = 50
-_SHORT_ID = 8
 
 
 @click.command()
@@ -36,10 +35,10 @@ async def history(place: Place, session_id: str, last: int | None, as_json: bool
         shown = [each for each in tree if each.info in newest or each.info == session.head]
         if earlier := len(tree) - len(shown):
             terminal.say(f"Not shown: {terminal.count(earlier, 'earlier checkpoint')}. Add --last {len(tree)}.", "dim")
-        ids = {each.info.checkpoint_id[:_SHORT_ID] for each in tree}
+        ids = {each.info.checkpoint_id[:SHORT_ID] for each in tree}
         rows: list[list[terminal.Part]] = []
         for margin, each in _branches(shown):
-            name = each.info.checkpoint_id[: _SHORT_ID if len(ids) == len(tree) else None]
+            name = each.info.checkpoint_id[: SHORT_ID if len(ids) == len(tree) else None]
             rows.append(
                 [
                     (f"{margin}{name} (head)", "bold cyan") if each.info == session.head else margin + name,

@@ -89,7 +89,7 @@ def inspect(references: tuple[str, ...], port: int, works: bool, all_owners: boo
     Answering and restoring need the session's WORKFLOW. The address that is printed holds the page's token.
     """
     with needs_extra("cli"):
-        from agent_workflows._inspector import create_app
+        from agent_workflows._inspector.app import create_app
 
     workflows = [load(each) for each in options.or_from_variable(references)]
     if works and not workflows:

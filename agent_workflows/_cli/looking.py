@@ -2,11 +2,12 @@
 
 import click
 
-from agent_workflows import CheckpointError, CheckpointView, ExternalRequest, WorkflowError, WorkflowErrorEvent
+from agent_workflows import CheckpointError, CheckpointView, ExternalRequest, WorkflowError
 from agent_workflows._cli import options, reports, terminal
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.loading import load
 from agent_workflows._cli.place import Place, find_checkpoint
+from agent_workflows._inspector.failures import last_traceback, without_passwords
 from agent_workflows.durable import SessionInfo, SessionStatus
 
 
@@ -31,19 +32,22 @@ async def sessions(place: Place, statuses: tuple[str, ...], all_owners: bool, as
     shown = [each for each in matching if all_owners or each.owner == place.owner]
     if as_json:
         terminal.print_json([reports.session_json(each) for each in shown])
-        return
+    elif shown:
+        _print_sessions(shown, all_owners)
+    elif not matching:
+        terminal.say("No sessions.")
+    if hidden := len(matching) - len(shown):
+        terminal.say(f"Not shown: {terminal.count(hidden, 'session')} with an owner. Add --all-owners.", "dim")
+
+
+def _print_sessions(shown: list[SessionInfo], all_owners: bool) -> None:
     rows: list[list[terminal.Part]] = [
         [each.session_id, _status(each), terminal.age(each.updated_at), each.workflow_name]
         + [each.owner or "-"] * all_owners
         for each in shown
     ]
-    if rows:
-        notes = [each.error and terminal.without_passwords(each.error) for each in shown]
-        terminal.table(["SESSION", "STATUS", "UPDATED", "WORKFLOW"] + ["OWNER"] * all_owners, rows, notes)
-    if hidden := len(matching) - len(shown):
-        terminal.say(f"Not shown: {terminal.count(hidden, 'session')} with an owner. Add --all-owners.", "dim")
-    elif not rows:
-        terminal.say("No sessions.")
+    notes = [each.error and without_passwords(each.error) for each in shown]
+    terminal.table(["SESSION", "STATUS", "UPDATED", "WORKFLOW"] + ["OWNER"] * all_owners, rows, notes)
 
 
 def _status(session: SessionInfo) -> terminal.Part:
@@ -74,7 +78,7 @@ async def show(place: Place, session_id: str, checkpoint: str | None, reference:
             view = await manager.view(session.head) if session.head else None
             requests = await reports.requests_json(environment, session, pending)
         except CheckpointError as error:
-            damage = str(error)
+            damage = without_passwords(str(error))
     if as_json:
         more = {"requests": requests, "traceback": trace or None, "checkpoint": view and view.to_json()}
         return terminal.print_json(reports.session_json(session) | more | {"damage": damage})
@@ -87,7 +91,7 @@ async def show(place: Place, session_id: str, checkpoint: str | None, reference:
         if text:
             terminal.line()
             terminal.line((title, "bold" if title == "Explanation" else "bold red"))
-            terminal.paragraph(terminal.without_passwords(text), indent=2)
+            terminal.paragraph(without_passwords(text), indent=2)
     for request in requests:
         terminal.line()
         reports.print_request(request, terminal.stdout)
@@ -112,8 +116,7 @@ async def _from_workflow(
             async with place.open(loaded) as environment:
                 if session.status is SessionStatus.FAILED:
                     last = await environment.read_events(session.session_id, max(0, session.last_sequence_number - 1))
-                    errors = [each.exception for each in last if isinstance(each, WorkflowErrorEvent)]
-                    return [], "".join(map(reports.remote_traceback, errors))
+                    return [], last_traceback(last) or ""
                 async with await environment.attach(loaded.workflow, session.session_id) as run:
                     return run.pending_requests, ""
     except WorkflowError as error:

@@ -16,6 +16,7 @@ from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
 
 ENVIRONMENT_VARIABLE = "AGENT_WORKFLOWS_ENVIRONMENT"
 DEFAULT_ENVIRONMENT = "sqlite:///agent-workflows.db"
+SHORT_ID = 8
 _IN_MEMORY = "sqlite:///:memory:"
 _MIN_PREFIX = 4
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from rich.console import Console
 
-from agent_workflows import ExternalRequest, RemoteError
+from agent_workflows import ExternalRequest
 from agent_workflows._cli import terminal
-from agent_workflows._cli.place import Place
+from agent_workflows._cli.place import SHORT_ID, Place
 from agent_workflows._cli.values import answer_schema, sketch
+from agent_workflows._inspector.failures import without_passwords
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 Json = dict[str, Any]
@@ -23,8 +24,8 @@ def session_json(session: SessionInfo) -> Json:
         "head": session.head and session.head.checkpoint_id,
         "created_at": session.created_at.isoformat(),
         "updated_at": session.updated_at.isoformat(),
-        "error": session.error and terminal.without_passwords(session.error),
-        "explanation": list(session.explanation),
+        "error": session.error and without_passwords(session.error),
+        "explanation": [without_passwords(each) for each in session.explanation],
     }
 
 
@@ -57,7 +58,11 @@ def print_request(request: Json, to: Console) -> None:
 def print_next_step(place: Place, session: SessionInfo, requests: Sequence[Json], workflow: Sequence[str]) -> None:
     """`workflow` is the words that name the workflow in a command."""
     if requests:
-        which = ["--request", requests[0]["request_id"]] if len(requests) > 1 else []
+        paused = session.status is SessionStatus.PAUSED
+        which = ["--request", requests[0]["request_id"]] if len(requests) > 1 or not paused else []
+        # Run twice, a command that names neither the request nor the pause would answer the next question too.
+        if paused and session.head:
+            which += ["--at", session.head.checkpoint_id[:SHORT_ID]]
         purpose, words = "To answer", ["respond", *which, "--answer", "JSON"]
     elif session.status is SessionStatus.FAILED:
         purpose, words = "Once the cause is mended", ["retry"]
@@ -70,9 +75,3 @@ def print_next_step(place: Place, session: SessionInfo, requests: Sequence[Json]
     if not place.is_in_memory:
         terminal.say(f"{purpose}:", "dim")
         terminal.line("  ", place.command(words[0], session.session_id, *words[1:], *workflow), to=terminal.stderr)
-
-
-def remote_traceback(error: BaseException | None) -> str:
-    if isinstance(error, BaseExceptionGroup):
-        return "\n".join(filter(None, map(remote_traceback, error.exceptions)))
-    return terminal.without_passwords(error.traceback) if isinstance(error, RemoteError) else ""

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import click
@@ -46,9 +46,25 @@ async def _session(follower: Follower, environment: DurableExecutionEnvironment,
     return session
 
 
-async def _attach(follower: Follower, environment: DurableExecutionEnvironment, session_id: str) -> StreamingRun:
-    await _session(follower, environment, session_id)
-    return await environment.attach(follower.loaded.workflow, session_id)
+async def _attach(
+    follower: Follower,
+    session_id: str,
+    command: Callable[[DurableExecutionEnvironment, StreamingRun], Awaitable[object]] | None = None,
+) -> int:
+    """Attaches before it gives `command`, so that a workflow which does not fit is refused before anything changes."""
+
+    async def begin(environment: DurableExecutionEnvironment) -> StreamingRun:
+        await _session(follower, environment, session_id)
+        run = await environment.attach(follower.loaded.workflow, session_id)
+        try:
+            if command is not None:
+                await command(environment, run)
+        except BaseException:
+            await run.aclose()
+            raise
+        return run
+
+    return await follower.follow(session_id, begin)
 
 
 @click.command()
@@ -91,7 +107,7 @@ async def attach(follower: Follower, session_id: str) -> int:
 
     This goes on with a session that was interrupted, killed or halted.
     """
-    return await follower.follow(session_id, lambda environment: _attach(follower, environment, session_id))
+    return await _attach(follower, session_id)
 
 
 @click.command()
@@ -110,24 +126,18 @@ async def respond(
     if answer is None and not follower.can_ask:
         raise UserError("Give the answer with --answer or --answer-file.")
 
-    async def begin(environment: DurableExecutionEnvironment) -> StreamingRun:
-        run = await _attach(follower, environment, session_id)
-        try:
-            session = await follower.place.session(environment, session_id)
-            request = _chosen(session, run.pending_requests, request_id)
-            pause = None if at is None else await find_checkpoint(environment, session, at)
-            if answer is not None:
-                await run.send_response(values.response_to(request, answer), at=pause)
-            elif response := await follower.ask(environment, session_id, request):
-                await run.send_response(response, at=pause or run.pause_checkpoint)
-            else:
-                raise UserError("No answer was given, so the request still waits.")
-        except BaseException:
-            await run.aclose()
-            raise
-        return run
+    async def send(environment: DurableExecutionEnvironment, run: StreamingRun) -> None:
+        session = await follower.place.session(environment, session_id)
+        request = _chosen(session, run.pending_requests, request_id)
+        pause = None if at is None else await find_checkpoint(environment, session, at)
+        if answer is not None:
+            await run.send_response(values.response_to(request, answer), at=pause)
+        elif response := await follower.ask(environment, session_id, request):
+            await run.send_response(response, at=pause or run.pause_checkpoint)
+        else:
+            raise UserError("No answer was given, so the request still waits.")
 
-    return await follower.follow(session_id, begin)
+    return await _attach(follower, session_id, send)
 
 
 def _chosen(session: SessionInfo, pending: list[ExternalRequest], request_id: str | None) -> ExternalRequest:
@@ -168,15 +178,4 @@ async def restore(follower: Follower, session_id: str, checkpoint: str) -> int:
 @_following
 async def retry(follower: Follower, session_id: str) -> int:
     """Run a failed session's failed handlers again."""
-
-    async def begin(environment: DurableExecutionEnvironment) -> StreamingRun:
-        # Attached first, so that a workflow which does not fit is refused before anything changes.
-        run = await _attach(follower, environment, session_id)
-        try:
-            await environment.retry(session_id)
-        except BaseException:
-            await run.aclose()
-            raise
-        return run
-
-    return await follower.follow(session_id, begin)
+    return await _attach(follower, session_id, lambda environment, run: environment.retry(session_id))

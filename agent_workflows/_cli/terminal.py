@@ -5,7 +5,7 @@ import datetime as dt
 import io
 import json
 import logging
-import re
+import os
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -15,15 +15,13 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from agent_workflows._inspector.failures import without_passwords
+
 Part = str | tuple[str, str]
 
 # Controls, invisible formatting such as a change of direction, lone surrogates, and line breaks.
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _JOINERS = "\u200c\u200d"  # Persian and emoji need them.
-_PASSWORDS = re.compile(
-    r"(://[^\s:/@]*:)(?!\d+/\S*://)\S*(?=@)|(%3A%2F%2F[^\s&]*?%3A)[^\s&]*(?=%40)|((?:password|api_key)(?:=|%3D))[^\s&]+",
-    re.IGNORECASE,
-)
 STATUS_STYLES = {"running": "cyan", "paused": "yellow", "halted": "yellow", "idle": "green", "failed": "red"}
 
 
@@ -55,10 +53,6 @@ def escaped(text: str) -> str:
     return "".join(
         ascii(each)[1:-1] if unicodedata.category(each) in _UNSAFE and each not in _JOINERS else each for each in text
     )
-
-
-def without_passwords(text: str) -> str:
-    return _PASSWORDS.sub(lambda match: f"{match[1] or match[2] or match[3]}***", text)
 
 
 def styled(*parts: Part) -> Text:
@@ -138,6 +132,17 @@ def count(number: int, noun: str) -> str:
 
 @contextlib.contextmanager
 def prints_aside(active: bool = True) -> Iterator[None]:
-    """Keeps what the workflow's own code prints out of the command's data."""
-    with contextlib.redirect_stdout(sys.stderr) if active else contextlib.nullcontext():
+    """Keeps what the workflow's code prints out of the command's data, also from a program that it starts."""
+    if not (active and sys.stdout and sys.stderr):  # A daemon may have closed them.
         yield
+        return
+    sys.stdout.flush()
+    data = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(data, 1)
+        os.close(data)

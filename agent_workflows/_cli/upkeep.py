@@ -9,7 +9,8 @@ from agent_workflows import CheckpointCorruptError, CheckpointError, CheckpointV
 from agent_workflows._cli import options, reports, terminal
 from agent_workflows._cli.exits import Exit, UserError
 from agent_workflows._cli.place import Place, for_session
-from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
+from agent_workflows._inspector import actions
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -22,11 +23,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 async def cancel(place: Place, session_id: str, as_json: bool) -> None:
     """End a session. Its checkpoints stay."""
     async with place.open() as environment:
-        session = await place.session(environment, session_id)
-        if session.status is SessionStatus.IDLE:
-            raise UserError(f"Session {session_id!r} has finished, so there is nothing to cancel.")
-        if session.status is not SessionStatus.CANCELLED:
-            await environment.cancel(session_id)
+        await actions.cancel(environment, await place.session(environment, session_id))
         session = await place.session(environment, session_id)
     if as_json:
         terminal.print_json(reports.session_json(session))

@@ -6,20 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import attrs
-
 from agent_workflows import ExternalRequest, ExternalResponse, Workflow
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.terminal import compact
+from agent_workflows._inspector.answers import Approval, ToolResult, answer_type, response_with
 from agent_workflows._json_values import MAX_DEPTH, JsonTypeError, JsonValueError, from_json, json_schema, parse_json
-from agent_workflows.agents import (
-    ChatMessage,
-    ChatRole,
-    ToolApprovalRequestContent,
-    ToolApprovalResponseContent,
-    TurnToken,
-    is_chat_protocol,
-)
+from agent_workflows.agents import ChatMessage, ChatRole, TurnToken, is_chat_protocol
 
 MAX_FILE_BYTES = 16 * 2**20
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -28,15 +20,6 @@ _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "fa
 class Given(NamedTuple):
     text: str
     file: str | None = None
-
-
-@attrs.frozen
-class _Approval:
-    """Spares the approver from typing the call's ids back."""
-
-    approved: bool
-    reason: str | None = None
-    arguments: dict[str, Any] | None = None
 
 
 def given(text: str | None, file: str | None, option: str) -> Given | None:
@@ -86,10 +69,8 @@ async def first_messages(workflow: Workflow, input: Given | None) -> list[object
 
 def response_to(request: ExternalRequest, answer: Given) -> ExternalResponse:
     data = _convert(answer, _answer_types(request), "answer")
-    if _is_tool_approval(request):
-        data = _Approval(data) if isinstance(data, bool) else data
-        data = request.data.create_response(data.approved, data.reason, arguments=data.arguments)
-    return request.create_response(data)
+    wanted = answer_type(request)
+    return response_with(request, wanted(data) if type(data) is _shorthand(wanted) else data)
 
 
 def answer_schema(request: ExternalRequest) -> dict[str, Any] | None:
@@ -117,13 +98,14 @@ def sketch(schema: Any) -> str:
     return f"{schema.get('type', 'any')}" + (f" ({schema['format']})" if "format" in schema else "")
 
 
-def _is_tool_approval(request: ExternalRequest) -> bool:
-    asks = isinstance(request.data, ToolApprovalRequestContent)
-    return asks and request.port_info.response_type is ToolApprovalResponseContent
+def _shorthand(wanted: Any) -> type | None:
+    """What may be typed in place of the whole object, as its first field."""
+    return bool if wanted is Approval else str if wanted is ToolResult else None
 
 
 def _answer_types(request: ExternalRequest) -> list[Any]:
-    return [bool, _Approval] if _is_tool_approval(request) else [request.port_info.response_type]
+    wanted = answer_type(request)
+    return [short, wanted] if (short := _shorthand(wanted)) else [wanted]
 
 
 def _schema(types: Sequence[Any]) -> dict[str, Any] | None:

@@ -1,8 +1,4 @@
-"""The inspector: one page, and the API behind it. Built on public names alone."""
+"""The inspector: one page, and the API behind it. Built on public names alone.
 
-from agent_workflows._extras import needs_extra
-
-with needs_extra("cli"):
-    from agent_workflows._inspector.app import create_app
-
-__all__ = ["create_app"]
+The command line shares `actions`, `answers` and `failures`, so nothing here imports the web server for it.
+"""

@@ -1,7 +1,6 @@
 """What a session is doing, worked out from its last events and its checkpoint."""
 
 import json
-import traceback
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,11 +18,12 @@ from agent_workflows import (
     SuperStepCompletedEvent,
     SuperStepEvent,
     SuperStepStartedEvent,
-    WorkflowErrorEvent,
     WorkflowEvent,
     WorkflowOutputEvent,
     WorkflowStartedEvent,
+    WorkflowWarningEvent,
 )
+from agent_workflows._inspector.failures import without_passwords
 from agent_workflows._inspector.graphs import key_of
 from agent_workflows._json_values import to_json
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
@@ -124,17 +124,6 @@ def last_output(events: list[WorkflowEvent], head: CheckpointInfo | None) -> str
     return _text(output) if output and reached == head else None
 
 
-def traceback_in(events: list[WorkflowEvent]) -> str | None:
-    errors = [each.exception for each in events if isinstance(each, WorkflowErrorEvent) and each.exception]
-    return _traceback(errors[-1]) if errors else None
-
-
-def _traceback(error: BaseException) -> str:
-    if isinstance(error, BaseExceptionGroup):
-        return "\n".join(map(_traceback, error.exceptions))
-    return error.traceback if isinstance(error, RemoteError) else "".join(traceback.format_exception(error))
-
-
 def describe(events: list[WorkflowEvent]) -> list[dict[str, Any]]:
     return [
         {
@@ -173,4 +162,6 @@ def _text(event: WorkflowEvent) -> str:
             text = data if isinstance(data, str) else json.dumps(to_json(data), ensure_ascii=False)
         except ValueError:
             text = f"a {type(data).__name__} that has no JSON form"
+    if isinstance(data, BaseException) or isinstance(event, WorkflowWarningEvent):
+        text = without_passwords(text)
     return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"

@@ -23,6 +23,8 @@ from agent_workflows import (
     WorkflowError,
 )
 from agent_workflows._extras import needs_extra
+from agent_workflows._inspector.actions import import_event_classes
+from agent_workflows._inspector.failures import without_passwords
 from agent_workflows._inspector.guard import Guard
 from agent_workflows._inspector.session import Session, list_sessions
 from agent_workflows._json_values import JsonValueError, from_json, parse_json
@@ -54,6 +56,7 @@ def create_app(environment: DurableExecutionEnvironment, *, token: str, all_owne
     """The inspector, which enters `environment` in its lifespan. Raises `ConfigurationError` for an empty token."""
     if not token:
         raise ConfigurationError("The inspector needs a token.")
+    import_event_classes()
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -121,7 +124,8 @@ def _json(data: Any, status: int = 200) -> Response:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    return _json({"error": str(error)}, next((status for kind, status in _STATUSES if isinstance(error, kind)), 409))
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 409)
+    return _json({"error": without_passwords(str(error))}, status)
 
 
 def _files() -> dict[str, tuple[bytes, str]]:

@@ -1,50 +1,15 @@
 """A pending request as a form, and the filled form as its response."""
 
-from typing import Annotated, Any
-
-import attrs
+from typing import Any
 
 from agent_workflows import ExternalRequest, ExternalResponse
+from agent_workflows._inspector.answers import answer_type, response_with
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema, to_json
-from agent_workflows.agents import (
-    FunctionCallContent,
-    FunctionResultContent,
-    ToolApprovalRequestContent,
-    ToolApprovalResponseContent,
-)
-
-
-@attrs.frozen
-class _Approval:
-    approved: bool
-    reason: str | None = None
-    arguments: Annotated[dict[str, Any] | None, "Replaces all of the model's arguments."] = None
-
-
-@attrs.frozen
-class _ToolResult:
-    result: str
-    is_error: bool = False
-
-
-def _form_type(request: ExternalRequest) -> Any:
-    """An agent's answers repeat ids from the request, which nobody should have to copy."""
-    wanted = request.port_info.response_type
-    if wanted is ToolApprovalResponseContent and isinstance(request.data, ToolApprovalRequestContent):
-        return _Approval
-    if wanted is FunctionResultContent and isinstance(request.data, FunctionCallContent):
-        return _ToolResult
-    return wanted
 
 
 def response_to(request: ExternalRequest, answer: Any) -> ExternalResponse:
     """Raises `JsonValueError`, `JsonTypeError` or `InvalidResponseError`."""
-    data = from_json(_form_type(request), answer)
-    if isinstance(data, _Approval):
-        data = request.data.create_response(data.approved, data.reason, arguments=data.arguments)
-    elif isinstance(data, _ToolResult):
-        data = FunctionResultContent(request.data.call_id, data.result, is_error=data.is_error)
-    return request.create_response(data)
+    return response_with(request, from_json(answer_type(request), answer))
 
 
 def describe(pending: list[ExternalRequest], saved: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -66,6 +31,6 @@ def _unsaved(request: ExternalRequest) -> dict[str, Any]:
 
 def _form(request: ExternalRequest) -> dict[str, Any]:
     try:
-        return {"schema": json_schema(_form_type(request))}
+        return {"schema": json_schema(answer_type(request))}
     except JsonTypeError as error:
         return {"problem": f"Only code can answer this request. {error}"}

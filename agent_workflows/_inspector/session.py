@@ -18,7 +18,8 @@ from agent_workflows import (
     Workflow,
     WorkflowEvent,
 )
-from agent_workflows._inspector import activity, forms, graphs
+from agent_workflows._inspector import actions, activity, forms, graphs
+from agent_workflows._inspector.failures import last_traceback, without_passwords
 from agent_workflows.durable import DurableExecutionEnvironment, SessionChangedError, SessionInfo, SessionStatus
 
 MAX_LISTED = 200
@@ -101,11 +102,11 @@ class Session:
             "version": version,
             "head": info.head and info.head.checkpoint_id,
             "sequence_numbers": [info.first_sequence_number, info.last_sequence_number],
-            "error": info.error,
-            "traceback": activity.traceback_in(events) if info.status is SessionStatus.FAILED else None,
+            "error": info.error and without_passwords(info.error),
+            "traceback": last_traceback(events) if info.status is SessionStatus.FAILED else None,
             "output": activity.last_output(events, info.head) if info.status is SessionStatus.IDLE else None,
-            "notes": [*problems, *info.explanation],
-            "limited": limited,
+            "notes": [without_passwords(each) for each in (*problems, *info.explanation)],
+            "limited": limited and without_passwords(limited),
             "requests": asked,
             "at": at and at.checkpoint_id,
             "lit": activity.lit_now(info.status, events, view, asked),
@@ -150,7 +151,7 @@ class Session:
             if before is not None:
                 changes = [each.to_json() for each in await self._manager.diff(before, view.info)]
         except CheckpointError as error:
-            problem = str(error)
+            problem = without_passwords(str(error))
         return {"view": view.to_json(), "lit": activity.lit_at(view), "changes": changes, "no_changes": problem}
 
     async def respond(self, request_id: str, answer: Any, at: str | None, sequence_number: int) -> None:
@@ -180,7 +181,7 @@ class Session:
         await self._environment.retry(self._id)
 
     async def cancel(self) -> None:
-        await self._environment.cancel(self._id)
+        await actions.cancel(self._environment, self._info)
 
     def _workflow(self) -> Workflow:
         name = self._info.workflow_name

@@ -1,13 +1,21 @@
 """Workflows for the command to run. Files in the working directory stand for the world outside."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import anyio
 import attrs
 
 from agent_workflows import Executor, RequestPort, WorkflowBuilder, WorkflowContext, open_environment
-from agent_workflows.agents import AgentWorkflowBuilder, ApprovalRequiredAIFunction, ChatClientAgent, ChatRole
+from agent_workflows.agents import (
+    AgentWorkflowBuilder,
+    AIFunctionFactory,
+    ApprovalRequiredAIFunction,
+    ChatClientAgent,
+    ChatRole,
+)
 from agent_workflows.testing import ScriptedChatClient
 
 
@@ -72,6 +80,25 @@ def two_votes():
     return builder.add_edge(first, tell).add_edge(second, tell).with_output_from(tell).build()
 
 
+def two_signatures():
+    first, second = RequestPort.create(str, bool, "First"), RequestPort.create(bool, bool, "Second")
+    return WorkflowBuilder(first).add_edge(first, second).build()
+
+
+class Spawn(Executor[str, str]):
+    async def handle(self, message: str, context: WorkflowContext) -> str:
+        subprocess.run([sys.executable, "-c", "print('a program of its own')"], check=True)
+        return message
+
+
+def spawns():
+    return WorkflowBuilder(Spawn("Spawn")).build()
+
+
+def fails_in_the_standard_library():
+    return Path("absent.toml").read_text()
+
+
 def raises():
     raise KeyError("API_KEY")
 
@@ -92,6 +119,16 @@ def clerk():
 
     agent = ChatClientAgent(ScriptedChatClient(reply), name="Clerk", tools=[ApprovalRequiredAIFunction(refund)])
     return AgentWorkflowBuilder.build_sequential([agent])
+
+
+def forecaster():
+    def reply(prompt):
+        if prompt[-1].role is ChatRole.TOOL:
+            return f"It is {prompt[-1].contents[0].result}."
+        return ScriptedChatClient.call("weather", {})
+
+    weather = AIFunctionFactory.create_declaration("weather", "Look outside.", {"type": "object"})
+    return AgentWorkflowBuilder.build_sequential([ChatClientAgent(ScriptedChatClient(reply), tools=[weather])])
 
 
 async def main():

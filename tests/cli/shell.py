@@ -1,32 +1,66 @@
-"""Runs the command as people do: in a process of its own, with pipes or at a terminal."""
+"""Runs the command: in this process where that is as good, or in its own, with pipes or at a terminal."""
 
 import contextlib
+import io
 import json
+import logging
 import os
 import re
+import runpy
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 FINISHED, FAILED, REFUSED, PAUSED, CANCELLED, TROUBLE = range(6)
 ORDER, YES, NO = '{"item": "tea", "count": 2}', '{"approved": true}', '{"approved": false}'
-_INHERITED = re.compile("AGENT_WORKFLOWS_|PYTHONPATH|FORCE_COLOR|NO_COLOR|TTY_")
+_INHERITED = re.compile("AGENT_WORKFLOWS_|PYTHONPATH|PYTHONDONTWRITEBYTECODE|FORCE_COLOR|NO_COLOR|TTY_")
 
 
 class Shell(contextlib.ExitStack):
-    def __init__(self, directory, program=(sys.executable, "-W", "error", "-m", "agent_workflows"), **variables):
+    """With a `program`, every command has a process of its own."""
+
+    def __init__(self, directory, program=None, **variables):
         super().__init__()
         self.directory, self.program = directory, program
         inherited = {name: value for name, value in os.environ.items() if not _INHERITED.match(name)}
         self.variables = inherited | {"TERM": "xterm", "COLUMNS": "80", "PYTHONIOENCODING": "utf-8"} | variables
 
-    def __call__(self, *arguments, code=FINISHED, stdin="", **variables):
-        process = self.start(*arguments, **variables)
-        result = subprocess.CompletedProcess(arguments, 0, *process.communicate(stdin))
-        assert process.returncode == code, result.stdout + result.stderr
+    def __call__(self, *arguments, code=FINISHED, stdin="", apart=False, **variables):
+        """`variables` may be ones that the interpreter reads as it starts, so they too ask for a process."""
+        if self.program or apart or variables:
+            process = self.start(*arguments, **variables)
+            printed = process.communicate(stdin)
+            result = subprocess.CompletedProcess(arguments, process.returncode, *printed)
+        else:
+            result = self._in_process(arguments, stdin)
+        assert result.returncode == code, result.stdout + result.stderr
         assert not re.search("Traceback|Warning:|Exception ignored", result.stderr), result.stderr
         return result
+
+    def _in_process(self, arguments, stdin):
+        """The command's own modules and the workflow's are imported anew, as they would be in a new process."""
+        streams = {
+            name: io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", write_through=True)
+            for name, text in {"stdin": stdin, "stdout": "", "stderr": ""}.items()
+        }
+        try:
+            with (
+                contextlib.chdir(self.directory),
+                mock.patch.dict(os.environ, self.variables, clear=True),
+                mock.patch.multiple(sys, argv=["agent-workflows", *arguments], path=list(sys.path), **streams),
+                mock.patch.object(logging, "lastResort"),
+                pytest.raises(SystemExit) as exit,
+            ):
+                runpy.run_module("agent_workflows", run_name="__main__")
+        finally:
+            for name, module in list(sys.modules.items()):
+                file = getattr(module, "__dict__", {}).get("__file__") or ""
+                if name.startswith("agent_workflows._cli") or file.startswith(str(self.directory)):
+                    del sys.modules[name]
+        printed = (streams[name].buffer.getvalue().decode() for name in ("stdout", "stderr"))
+        return subprocess.CompletedProcess(arguments, exit.value.code, *printed)
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
@@ -40,7 +74,7 @@ class Shell(contextlib.ExitStack):
     def start(self, *arguments, streams=subprocess.PIPE, **variables):
         process = self.enter_context(
             subprocess.Popen(
-                [*self.program, *arguments],
+                [*(self.program or [sys.executable, "-W", "error", "-m", "agent_workflows"]), *arguments],
                 cwd=self.directory,
                 env=self.variables | variables,
                 stdin=streams,

@@ -36,6 +36,7 @@ def test_a_bad_file_is_refused_with_its_cause(shell, content, cause):
         (["graph", "flow.py:orders"], "There is no file"),
         (["graph", "flow:orders"], "There is no module 'flow'"),
         (["graph", "flows:raises"], "KeyError: 'API_KEY'"),
+        (["graph", "flows:fails_in_the_standard_library"], "flows.py, line"),
         (["graph", "flows:builder_only"], "returned WorkflowBuilder"),
         (["graph", "flows:refund"], "takes no arguments"),
         (["run"], 'Expected: {"item": string, "count"?: integer}'),

@@ -1,10 +1,13 @@
+import contextlib
+import shlex
 import signal
+import sqlite3
 import subprocess
 import sys
 
 import pytest
 
-from tests.cli.shell import CANCELLED, FAILED, FINISHED, NO, ORDER, PAUSED, YES
+from tests.cli.shell import CANCELLED, FAILED, FINISHED, NO, ORDER, PAUSED, TROUBLE, YES
 
 
 @pytest.fixture(params=["asyncio", "trio"])
@@ -26,6 +29,7 @@ def test_a_failed_session_is_found_explained_and_retried(shell):
     assert "agent-workflows retry a --owner owner-a" in failure
 
     assert "1 session with an owner" in shell("sessions").stderr
+    assert "1 session with an owner" in shell("sessions", "--json").stderr
     listing = shell("sessions", "--all-owners", "--status", "failed").stdout
     assert "Add --owner owner-a" in shell.refused("show", "a")
     shown = shell("show", "a", "--owner", "owner-a").stdout
@@ -66,6 +70,29 @@ def test_one_of_several_requests_must_be_chosen(shell):
     assert shell("respond", "a", "-a", "no").stdout == "vote: False\n"
 
 
+def test_the_suggested_answer_run_twice_does_not_answer_the_next_question(shell):
+    shell.variables["AGENT_WORKFLOWS_WORKFLOW"] = "flows.py:two_signatures"
+    suggested = shell("run", "--session", "a", "-i", "contract", code=PAUSED).stderr.splitlines()[-1]
+    arguments = shlex.split(suggested.replace("JSON", "yes"))[1:]
+    shell(*arguments, code=PAUSED)
+    assert "is not the pause" in shell.refused(*arguments)
+    assert shell.json("show", "a")["requests"][0]["port_id"] == "Second"
+
+
+def test_a_program_that_a_handler_starts_does_not_spoil_the_json(shell):
+    assert shell.json("run", "flows:spawns", "-i", "x", apart=True)["status"] == "idle"
+
+
+def test_a_stored_command_is_never_reported_as_refused(shell):
+    waiting = shell.start("run", "flows:echo", "--session", "a", "-i", "hello", "--no-worker")
+    waiting.stderr.readline()
+    assert "Waiting for a worker" in waiting.stderr.readline()
+    with contextlib.closing(sqlite3.connect(shell.directory / "agent-workflows.db")) as database, database:
+        database.execute("DELETE FROM agent_workflows_sessions")
+    assert "Look at session 'a' before you repeat it" in waiting.stderr.read()
+    assert waiting.wait() == TROUBLE
+
+
 def test_a_cancelled_session_takes_no_answer_until_it_is_restored(shell):
     head = shell.pause("a")["head"]
     assert "no session 'A'" in shell.refused("cancel", "A")
@@ -84,6 +111,13 @@ def test_an_agents_tool_call_is_approved_with_a_word(shell):
     assert not (shell.directory / "refunded").exists()
     assert "Clerk: All settled." in shell("respond", "a", "-a", "yes").stdout
     assert (shell.directory / "refunded").read_text() == "5"
+
+
+@pytest.mark.parametrize("answer", ["sunny", '{"result": "sunny"}'])
+def test_a_tool_with_no_code_is_given_its_result_without_its_ids(shell, answer):
+    shell.variables["AGENT_WORKFLOWS_WORKFLOW"] = "flows.py:forecaster"
+    shell("run", "--session", "a", "-i", "Coat?", code=PAUSED)
+    assert "It is sunny." in shell("respond", "a", "-a", answer).stdout
 
 
 @pytest.mark.usefixtures("loop")
@@ -106,7 +140,7 @@ def test_a_question_can_be_left_waiting(shell, key, code):
     terminal.expect("Answer (")
     terminal.type(key) if key else terminal.process.send_signal(signal.SIGINT)
     assert terminal.wait() == code
-    assert "agent-workflows respond a --answer JSON" in terminal.text
+    assert f"agent-workflows respond a --at {shell.json('show', 'a')['head'][:8]} --answer JSON" in terminal.text
 
 
 def test_respond_asks_at_a_terminal_and_nowhere_else(shell):

@@ -8,7 +8,7 @@ import anyio.from_thread
 import pytest
 import uvicorn
 
-from agent_workflows._inspector import create_app
+from agent_workflows._inspector.app import create_app
 from agent_workflows.durable import SqliteExecutionEnvironment
 
 CHROMIUM_FLAGS = [

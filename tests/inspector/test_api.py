@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from agent_workflows import ConfigurationError, WorkflowBuilder, open_environment
-from agent_workflows._inspector import create_app
+from agent_workflows._inspector.app import create_app
 from agent_workflows.durable import SessionStatus, SqliteExecutionEnvironment
 from tests.inspector import flows
 
@@ -174,6 +174,28 @@ async def test_a_failure_is_shown_and_retried_without_the_code(database):
         assert (await read(client, "session"))["error"] == "ConnectionError: The bank is down for order"
         assert (await client.post("retry", params={"session": "s"})).status_code == 200
         assert (await read(client, "session"))["status"] == "running"
+
+
+async def test_an_error_shows_no_password(database):
+    bank = flows.Bank(down=True)
+    environment = SqliteExecutionEnvironment(database, [bank.build])
+    async with inspecting(environment) as client:
+        await run(environment, bank.build, "postgresql://shop:hunter2@db/shop")
+        state = await read(client, "session")
+    failures = [each["data"] for each in state["events"] if each["kind"] in ("ExecutorFailed", "WorkflowError")]
+    assert len(failures) == 2
+    for text in (state["error"], state["traceback"], *failures):
+        assert "postgresql://shop:***@db/shop" in text
+        assert "hunter2" not in text
+
+
+async def test_a_session_that_finished_while_the_page_asked_is_not_cancelled(database):
+    environment = SqliteExecutionEnvironment(database, [flows.countdown])
+    async with inspecting(environment) as client:
+        await run(environment, flows.countdown, 1)
+        response = await client.post("cancel", params={"session": "s"})
+        assert (response.status_code, (await read(client, "session"))["status"]) == (409, "idle")
+        assert "has finished" in response.json()["error"]
 
 
 async def test_a_session_of_changed_code_shows_its_own_graph_and_the_difference(database):

@@ -10,7 +10,7 @@ import { badge } from "./sessions.js";
 
 const MEANINGS = {
   new: "It has had no input.",
-  halted: "A handler asked it to stop with work left. It goes on when a program watches it.",
+  halted: "A handler asked it to stop with work left. To go on: agent-workflows attach.",
   cancelled: "It was cancelled. Restore a checkpoint to take it up again.",
 };
 
