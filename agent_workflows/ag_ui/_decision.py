@@ -69,7 +69,7 @@ def _resume(request: RunRequest, standing: Standing) -> Submission | Turn:
         and request.checkpoint_id in (None, turn.accepted["checkpoint_id"])
     ]
     pending = [each.request_id for each in standing.pending]
-    if standing.pause is None or not _means_present_pause(request, standing, earlier):
+    if standing.pause is None or not _means_present_pause(request, standing, standing.pause, earlier):
         unclear = request.checkpoint_id is None and not entries.keys().isdisjoint(pending)
         same = [turn for turn in earlier if turn.accepted["digest"] == digest]
         if unclear:
@@ -78,7 +78,7 @@ def _resume(request: RunRequest, standing: Standing) -> Submission | Turn:
             same = [turn for turn in same if turn is latest or turn.accepted["run_id"] == run_id]
         if same:
             return same[-1]
-        if not earlier:
+        if not earlier and not unclear:
             raise _not_found()
         message = "These interrupts have already been answered or cancelled, and that stands. Load the thread again."
         if unclear:
@@ -103,15 +103,14 @@ def _resume(request: RunRequest, standing: Standing) -> Submission | Turn:
     return Submission(accepted, responses=responses)
 
 
-def _means_present_pause(request: RunRequest, standing: Standing, earlier: list[Turn]) -> bool:
+def _means_present_pause(request: RunRequest, standing: Standing, pause: CheckpointInfo, earlier: list[Turn]) -> bool:
     if request.checkpoint_id is not None:
-        return standing.pause is not None and request.checkpoint_id == standing.pause.checkpoint_id
-    if not earlier:
+        return request.checkpoint_id == pause.checkpoint_id
+    ids = {each.interrupt_id for each in request.body.resume or ()}
+    if not earlier and not any(map(standing.thread.was_asked_again, ids)):
         return True
-    # A handler may ask again under the same id. Only a client that has seen the last answer means the new question.
-    pending = {each.request_id for each in standing.pending}
-    seen = max((standing.thread.transcript.number_of(each.id) or 0 for each in request.body.messages), default=0)
-    return seen >= earlier[-1].number and all(each.interrupt_id in pending for each in request.body.resume or ())
+    # A handler may ask again under the same id. A client may have seen the last answer, and not the new question.
+    return request.has_seen(pause.checkpoint_id) and ids <= {each.request_id for each in standing.pending}
 
 
 def _input(request: RunRequest, standing: Standing, entrance: Entrance) -> Submission | None:
@@ -124,13 +123,18 @@ def _input(request: RunRequest, standing: Standing, entrance: Entrance) -> Submi
     new.reverse()
     busy = standing.status in (SessionStatus.RUNNING, SessionStatus.PAUSED)
     digest = None if request.input is None else digest_of(request.input)
-    if not new and (digest is None or _repeats_input(request, thread, digest, busy)):
+    if not new and (digest is None or _repeats_input(request, thread, digest)):
         return None
-    if thread.pruned and history and all(thread.transcript.number_of(each.id) is None for each in history):
-        # The record of these messages may be what was pruned, and running one again could pay twice.
+    if thread.pruned and (not new or all(thread.transcript.number_of(each.id) is None for each in history)):
+        # The record of this input may be what was pruned, and running it again could pay twice.
         if busy:
             return None
-        raise PrunedError("THREAD_PRUNED", "The thread was pruned, so the message may be an old one. Send it again.")
+        advice = "Send it again." if new else "Send it again with a new user message."
+        raise PrunedError("THREAD_PRUNED", f"The thread was pruned, so the input may be an old one. {advice}")
+    if standing.status is SessionStatus.FAILED:
+        # Starting again would drop the failed step, which may have half paid, and the key to finish it with.
+        why = "The thread has failed, and takes no input until an operator retries or cancels it. Use a new thread."
+        raise RefusedError("THREAD_FAILED", why)
     if standing.status is SessionStatus.PAUSED:
         raise RefusedError("WORKFLOW_RESUME_REQUIRED", "The thread is paused. Answer or cancel its interrupts first.")
     if busy:
@@ -152,12 +156,18 @@ def _input(request: RunRequest, standing: Standing, entrance: Entrance) -> Submi
     return Submission(accepted, messages=messages)
 
 
-def _repeats_input(request: RunRequest, thread: Thread, digest: str, busy: bool) -> bool:
-    """`forwardedProps.input` has no id, and some clients send their `forwardedProps` with every request."""
+def _repeats_input(request: RunRequest, thread: Thread, digest: str) -> bool:
+    """`forwardedProps.input` has no id, and the official client draws a new run id for a retry too.
+
+    Raises `RefusedError` for an older input, whose ending is not the thread's.
+    """
     inputs = [turn.accepted for turn in thread.turns if turn.accepted["kind"] == "input"]
-    if any(each["digest"] == digest and each["run_id"] == request.body.run_id for each in inputs):
+    if not (equal := [each for each in inputs if each["digest"] == digest]):
+        return False
+    if equal[-1] is inputs[-1] or any(each["run_id"] == request.body.run_id for each in equal):
         return True
-    return bool(inputs) and inputs[-1]["digest"] == digest and (busy or bool(inputs[-1]["messages"]))
+    message = "The thread has already run this input. To run it again, send a new user message with it."
+    raise RefusedError("WORKFLOW_INPUT_INVALID", message)
 
 
 def _not_found() -> RefusedError:

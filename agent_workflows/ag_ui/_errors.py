@@ -12,7 +12,7 @@ from agent_workflows import (
     RemoteError,
     WorkflowError,
 )
-from agent_workflows.durable import ServerUnreachableError
+from agent_workflows.durable import EventsPrunedError, ServerUnreachableError
 
 logger = logging.getLogger("agent_workflows.ag_ui")
 
@@ -34,7 +34,7 @@ def error_event(error: Exception, details: bool) -> RunErrorEvent:
     logger.error("A request ended in RUN_ERROR.", exc_info=error)
     if isinstance(error, CheckpointMismatchError):
         code, message = "WORKFLOW_CHANGED", "This version of the workflow cannot go on with the thread."
-    elif isinstance(error, CheckpointNotFoundError):
+    elif isinstance(error, CheckpointNotFoundError | EventsPrunedError):
         code, message = "THREAD_GONE", "The thread was pruned or deleted while it was being read. Load it again."
     elif isinstance(error, CheckpointStoreError | ServerUnreachableError):
         code, message = "STORE_UNAVAILABLE", "The server cannot use its store. It is safe to repeat the request."

@@ -22,6 +22,11 @@ class RunRequest:
     input: object
     """`forwardedProps.input`, or None."""
 
+    def has_seen(self, checkpoint_id: str) -> bool:
+        """Whether the history holds the message that was sent along with that pause's interrupts."""
+        marks = ((message.metadata or {}).get("agent_framework") for message in self.body.messages)
+        return any(isinstance(mark, dict) and mark.get("checkpoint_id") == checkpoint_id for mark in marks)
+
 
 async def read_request(request: Request, max_size: int) -> RunRequest:
     # A page of another origin can send any other type with the user's cookies, without asking first.

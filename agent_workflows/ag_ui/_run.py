@@ -10,6 +10,8 @@ from ag_ui.core import PROTOCOL_VERSION, BaseEvent, CustomEvent, RunErrorEvent, 
 
 from agent_workflows import (
     CheckpointSerializationError,
+    ExternalRequest,
+    ExternalResponse,
     RequestAlreadyAnsweredError,
     RunEndedError,
     StaleCheckpointError,
@@ -28,13 +30,14 @@ from agent_workflows.ag_ui._thread import Thread, Turn, custom_event
 from agent_workflows.durable import (
     DurableExecutionEnvironment,
     EventsPrunedError,
+    InputSubmittedEvent,
     SessionBusyError,
     SessionChangedError,
     SessionInfo,
     SessionStatus,
 )
 
-# An operator's answer or cancellation adds no event, so it is noticed by these and not by the sequence number.
+# An operator's answer or cancellation may add no event, so it is noticed by these and not by the sequence number.
 _OVERTAKEN = (
     SessionChangedError,
     SessionBusyError,
@@ -160,7 +163,7 @@ class RunServer:
                         at=standing.pause,
                         events=[marker],
                         if_last=thread.cursor,
-                        restart=True,
+                        restart=standing.status is SessionStatus.CANCELLED,
                     )
         except _OVERTAKEN:
             return None
@@ -214,7 +217,7 @@ class RunServer:
         if isinstance(event, AgUiRequestEvent):
             return event.accepted["previous"]
         events = thread.apply(event)
-        if isinstance(event, self._service.include_events):
+        if isinstance(event, self._service.include_events) and not isinstance(event, InputSubmittedEvent):
             events.append(_exposed(event, self._service.include_exception_details))
         await self._stream.write(events)
         return None
@@ -227,6 +230,9 @@ class RunServer:
         if ending["type"] == "halted":
             events.append(CustomEvent(name="workflow_halted", value={}))
             ending = {"type": "success"}
+        if again := [each for each in ending.get("interrupts", ()) if thread.was_asked_again(each["id"])]:
+            # It goes out in one write with the interrupts, so a history that holds it has seen these very questions.
+            events.append(thread.transcript.snapshot(again[0]["metadata"]["agent_framework"]["checkpoint_id"]))
         result = thread.result if ending["type"] == "success" else None
         finished = {"threadId": self._id, "runId": self._request.body.run_id, "outcome": ending, "result": result}
         return [*events, RunFinishedEvent.model_validate(finished)]
@@ -236,6 +242,8 @@ def _exposed(event: WorkflowEvent, details: bool) -> CustomEvent:
     def shown(value: object) -> object:
         if isinstance(value, BaseException):
             return describe(value) if details else None
+        if isinstance(value, ExternalRequest | ExternalResponse):  # its port's types have no JSON form
+            return {"request_id": value.request_id, "port_id": value.port_info.port_id, "data": value.data}
         return value
 
     fields = {name: shown(value) for name, value in vars(event).items() if not name.startswith("_")}

@@ -82,6 +82,8 @@ class Thread:
         self.result: object = None
         self.error: str | None = None
         self._calls: dict[str, _Call] = {}
+        # For each request id, where it was first and second asked.
+        self._asked: dict[str, tuple[int, ...]] = {}
         # The agents' own message ids, and where each was first shown.
         self._shown: dict[str, int] = {}
         # Of the open superstep: running handlers, the message that each stream goes to, and who said it.
@@ -108,7 +110,12 @@ class Thread:
         other.recorded_size = self.recorded_size
         other._calls = {call.id: call for call in turn.calls}
         other._shown = {id: number for id, number in self._shown.items() if number < turn.number}
+        other._asked = {id: tuple(n for n in numbers if n <= turn.number) for id, numbers in self._asked.items()}
         return other
+
+    def was_asked_again(self, request_id: str) -> bool:
+        """If so, the id alone does not say which question an answer is for."""
+        return len(self._asked.get(request_id, ())) > 1
 
     def call_ids(self) -> dict[str, str]:
         """The tool call that each request is about."""
@@ -141,6 +148,8 @@ class Thread:
         elif isinstance(event, DeliveryRetriedEvent):
             yield from self._void(event)
         elif isinstance(event, RequestInfoEvent):
+            id = event.request.request_id
+            self._asked[id] = (*self._asked.get(id, ()), self.cursor)[:2]
             yield from self._ask(event.request)
         elif isinstance(event, WorkflowOutputEvent):
             yield from self._output(event)
@@ -153,6 +162,8 @@ class Thread:
         for message in accepted["messages"]:
             self.transcript.add(self.cursor, {"id": self._new_id(), **message})
             self._calls.pop(message.get("toolCallId", ""), None)
+        for id in accepted["interrupt_ids"]:  # the question itself may have been pruned
+            self._asked.setdefault(id, (self.cursor,))
         if accepted["kind"] != "resume":
             self._calls = {}
         self.turns.append(Turn(self.cursor, accepted, tuple(self._calls.values())))

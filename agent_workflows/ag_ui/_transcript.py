@@ -104,8 +104,8 @@ class Transcript:
         """For a client that joins: it appends to a message whose id it knows."""
         return [self._start(id) for id in self._open]
 
-    def snapshot(self) -> BaseEvent:
-        """The latest messages that fit in one event."""
+    def snapshot(self, checkpoint_id: str | None = None) -> BaseEvent:
+        """The latest messages that fit in one event. The last carries `checkpoint_id`, for a client to send back."""
         messages: list[Json] = []
         room = MAX_EVENT_SIZE
         for entry in reversed(self._entries.values()):
@@ -117,6 +117,9 @@ class Transcript:
             if (room := room - size) < 0:
                 break
             messages.append(message)
+        if checkpoint_id is not None and messages:
+            about = messages[0].get("metadata", {}).get("agent_framework", {}) | {"checkpoint_id": checkpoint_id}
+            messages[0] = {**messages[0], "metadata": {"agent_framework": about}}
         return MessagesSnapshotEvent.model_validate({"messages": messages[::-1]})
 
     def _begin(self, number: int, id: str, author: str | None) -> None:

@@ -15,6 +15,7 @@ from starlette.testclient import TestClient
 
 from agent_workflows import open_environment
 from agent_workflows.ag_ui import create_app
+from agent_workflows.durable import SessionStatus
 from tests.ag_ui import flows
 from tests.ag_ui.browser import HERE
 from tests.ag_ui.runs import POST, YES, Stream, unique, user
@@ -107,7 +108,7 @@ async def test_a_stalled_reader_holds_none_of_what_follows_and_then_gets_all_of_
         tracemalloc.start()
         try:
             flows.place(gate).touch()
-            while await site.environment.list_sessions("running"):
+            while await site.environment.list_sessions(SessionStatus.RUNNING):
                 await anyio.sleep(0.05)
             gc.collect()
             held, _ = tracemalloc.get_traced_memory()

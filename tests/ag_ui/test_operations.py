@@ -5,7 +5,15 @@ import json
 import sqlite3
 from pathlib import Path
 
-from agent_workflows import CheckpointInfo, Executor, WorkflowBuilder, WorkflowContext, sends_message, yields_output
+from agent_workflows import (
+    CheckpointInfo,
+    Executor,
+    WorkflowBuilder,
+    WorkflowContext,
+    WorkflowEvent,
+    sends_message,
+    yields_output,
+)
 from tests.ag_ui import flows
 from tests.ag_ui.runs import NO, YES, payments, said, unique, user
 
@@ -38,6 +46,82 @@ async def test_after_a_retry_the_same_resume_gives_the_new_ending(serve):
         await site.environment.retry("t")
         repeat = await site.run(**answer)
     assert (repeat.ending, repeat.text, payments(item)) == ("success", f"paid {item}", 1)
+
+
+async def test_a_new_message_leaves_a_failed_thread_for_an_operator_to_retry(serve):
+    item = unique("broken")
+    async with serve(flows.expense) as site:
+        await site.run(**(await site.run(item)).answer(YES))
+        for refused in (await site.run("did it work?"), await site.run(forwardedProps={"input": "lunch"})):
+            assert refused.ending == "THREAD_FAILED"
+        flows.place(item).touch()
+        await site.environment.retry("t")
+        assert ((await site.run()).ending, payments(item)) == ("success", 1)
+
+
+async def test_a_failed_thread_that_an_operator_cancelled_starts_again(serve):
+    async with serve(flows.expense) as site:
+        await site.run("unsavable")
+        await site.environment.cancel("t")
+        assert (await site.run("lunch")).ending == "interrupt"
+
+
+async def test_an_old_tab_does_not_answer_the_question_that_followed_an_operators_answer(serve):
+    history = [user("well?")]
+    async with serve(flows.again, include_events=[WorkflowEvent]) as site:
+        old = await site.run(messages=history)
+        async with await site.environment.attach(flows.again(), "t") as run:
+            await site.environment.submit(flows.again(), "t", responses=[run.pending_requests[0].create_response("no")])
+        await settle(site, flows.again)
+        assert (
+            await site.run(messages=history, **old.answer("done", pinned=False))
+        ).ending == "WORKFLOW_RESUME_INVALID"
+        new = await site.run()
+        assert (await site.run(messages=new.messages, **new.answer("done", pinned=False))).ending == "success"
+
+
+async def test_all_events_can_be_sent_but_not_those_that_mark_input(serve):
+    async with serve(flows.expense, include_events=[WorkflowEvent]) as site:
+        answer = (await site.run("lunch")).answer(NO)
+        await site.run(**answer)
+        await site.environment.submit(flows.expense(), "t", messages=["dinner"])
+        names = (await site.run(**answer)).all("CUSTOM", "name")
+    assert "RequestInfoEvent" in names
+    assert {"InputSubmittedEvent", "AgUiRequestEvent", "workflow_warning"}.isdisjoint(names)
+
+
+async def test_typed_input_whose_record_was_pruned_does_not_run_again(serve):
+    props = {"forwardedProps": {"input": unique()}}
+    async with serve(flows.expense) as site:
+        await site.run(**(await site.run(**props)).answer(YES))
+        assert await site.environment.checkpoint_manager.prune("t", keep_last=1)
+        kept = (await site.run()).messages
+        assert [(await site.run(messages=each, **props)).ending for each in ([], kept)] == ["THREAD_PRUNED"] * 2
+        assert (await site.run(messages=[*kept, user("once more")], **props)).ending == "interrupt"
+
+
+async def test_a_thread_that_is_pruned_while_it_is_replayed_is_reported_as_gone(serve, monkeypatch):
+    async with serve(flows.expense) as site:
+        answer = (await site.run("lunch")).answer(NO)
+        await site.run(**answer)
+        read = site.environment.read_events
+
+        async def prune_and_read(id, after):
+            await site.environment.checkpoint_manager.prune(id, keep_last=1)
+            return await read(id, after)
+
+        await site.run("dinner")
+        monkeypatch.setattr(site.environment, "read_events", prune_and_read)
+        assert (await site.run(**answer)).ending == "THREAD_GONE"
+
+
+async def test_a_thread_without_interrupts_is_loaded_and_replayed_without_its_checkpoints(serve, tmp_path):
+    async with serve(flows.expense) as site:
+        answer = (await site.run("lunch")).answer(NO)
+        await site.run(**answer)
+        with contextlib.closing(sqlite3.connect(tmp_path / "runs.db", timeout=60)) as database:
+            database.execute("ALTER TABLE agent_workflows_checkpoints RENAME TO hidden")
+        assert [each.last["result"] for each in (await site.run(), await site.run(**answer))] == ["rejected lunch"] * 2
 
 
 async def test_a_restored_pause_is_offered_again_and_takes_a_new_answer(serve):

@@ -145,7 +145,10 @@ async def test_typed_input_is_validated_and_a_repeat_of_its_request_does_not_run
         assert bad.last["message"].startswith("forwardedProps.input.price:")
         assert (await site.run(forwardedProps=props, runId="one")).text == "Decimal('1.10')"
         assert ((await site.run(forwardedProps=props, runId="one")).ending, payments(item)) == ("success", 1)
-        assert ((await site.run(forwardedProps=props, runId="two")).ending, payments(item)) == ("success", 2)
+        assert ((await site.run(forwardedProps=props, runId="two")).ending, payments(item)) == ("success", 1)
+        assert ((await site.run("once more", forwardedProps=props)).ending, payments(item)) == ("success", 2)
+        await site.run(forwardedProps={"input": {"item": unique(), "price": "2"}})
+        assert ((await site.run(forwardedProps=props)).ending, payments(item)) == ("WORKFLOW_INPUT_INVALID", 2)
 
 
 async def test_an_agent_gets_only_the_new_user_messages_with_their_parts(serve):

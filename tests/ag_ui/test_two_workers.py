@@ -149,7 +149,7 @@ def test_a_handler_that_raises_ends_in_one_error_which_tells_nothing(browser, a,
         assert "vault" not in json.dumps(failed.events)
     fresh = tab.reloaded()
     assert fresh.run(a).ending == "WORKFLOW_FAILED"
-    assert fresh.run(b, "lunch").ending == "interrupt"
+    assert fresh.run(b, "lunch").ending == "THREAD_FAILED"
 
 
 def test_a_pause_that_cannot_be_saved_is_an_error(browser, a):
@@ -330,3 +330,25 @@ def test_200_threads_finish_while_a_reader_on_each_worker_is_stalled(browser, bo
         ("success", f"{'paid' if yes else 'rejected'} {item}") for item, _, yes in tabs
     ]
     assert [payments(item) for item, _, _ in tabs] == [yes for _, _, yes in tabs]
+
+
+def test_a_retry_by_a_tab_that_saw_its_answer_but_not_the_next_question_does_not_answer_that(browser, a, b):
+    tab = browser.tab("again")
+    first, other = tab.run(a, "well?"), tab.duplicate()
+    answer = first.answer("yes", pinned=False)
+    second = other.run(a, **answer)
+    tab.messages = second.all("MESSAGES_SNAPSHOT", "messages")[0]  # all that it has if the connection breaks here
+    assert tab.duplicate().run(b, **first.answer("no", pinned=False)).ending == "WORKFLOW_RESUME_INVALID"
+    assert tab.run(b, **answer).interrupts == second.interrupts
+    assert tab.run(a, **answer).checkpoint_id != second.checkpoint_id
+    assert said(tab.messages).count(("assistant", "heard yes")) == 2
+
+
+def test_typed_input_that_the_client_retries_or_reloads_with_pays_once(browser, a, b):
+    tab, item = browser.tab("expense"), unique()
+    props = {"forwardedProps": {"input": item}}
+    tab.run(b, **tab.run(a, **props).answer(YES))
+    for each in (tab, tab.reloaded()):
+        assert each.run(a, **props).ending == "success"
+        assert said(each.messages).count(("assistant", f"paid {item}")) == 1
+    assert payments(item) == 1
