@@ -29,12 +29,6 @@ if TYPE_CHECKING:
     from agent_workflows.durable._deployment import Deployment
 
 
-def pause_of(session: Session) -> CheckpointInfo | None:
-    return (
-        CheckpointInfo(session.session_id, session.head) if session.status == tables.PAUSED and session.head else None
-    )
-
-
 class Client:
     def __init__(self, deployment: "Deployment", workflow: Workflow, runtime: Runtime) -> None:
         self.deployment = deployment
@@ -116,9 +110,11 @@ class Client:
     async def go_on(self) -> Receipt:
         return await self._do(lambda connection: commands.go_on(connection, self.address))
 
-    async def cancel(self, events: Sequence[WorkflowEvent] = (), if_last: int | None = None) -> Receipt:
+    async def cancel(
+        self, events: Sequence[WorkflowEvent] = (), if_last: int | None = None, at: CheckpointInfo | None = None
+    ) -> Receipt:
         batch = self.codec.batch(events)
-        return await self._do(lambda connection: commands.cancel(connection, self.address, batch, if_last))
+        return await self._do(lambda connection: commands.cancel(connection, self.address, batch, if_last, at))
 
     async def _record(
         self,
@@ -166,7 +162,7 @@ class Client:
 
         return [
             Answer(tables.digest(id), open_rows[id][0], self._dump(answer))
-            for answer in check_responses(responses, pending, earlier, pause_of(session), at)
+            for answer in check_responses(responses, pending, earlier, session.pause, at)
             if (id := answer.request_id)
         ]
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from agent_workflows._checkpoints.session_log import store_key
 from agent_workflows._checkpoints.store import not_found
-from agent_workflows._errors import CheckpointNotFoundError, RunStateError
+from agent_workflows._errors import CheckpointNotFoundError, RunStateError, StaleCheckpointError
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._kernel.snapshot import new_branch
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection, encode_text
@@ -168,9 +169,15 @@ def restore(
     return _finish(connection, session, events)
 
 
-def cancel(connection: Connection, address: Address, events: list[EventBatch], if_last: int | None) -> Receipt:
+def cancel(
+    connection: Connection, address: Address, events: list[EventBatch], if_last: int | None, at: CheckpointInfo | None
+) -> Receipt:
     session = address.lock(connection)
     check_last(session, if_last)
+    if at is not None and at != session.pause:
+        raise StaleCheckpointError(
+            f"Session {address.session_id!r} is not paused at {at.checkpoint_id!r}. Read it again."
+        )
     _drop_work(connection, session)
     before, session.status = session.status, tables.CANCELLED
     return _finish(connection, session, events)._replace(status_before=before)

@@ -73,7 +73,8 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
     async def attach(self, workflow: Workflow, session_id: str, after: int | None = None) -> StreamingRun:
         """Take up a session where it stands. Its pending requests are announced, and then what happens next.
 
-        With `after`, the stream is instead every event after that sequence number; 0 replays all.
+        With `after`, the stream is instead every event after that sequence number; 0 replays all. The run's
+        `checkpoints` are then those that the stream has passed, until `retrieve_index` is called.
         Raises `CheckpointNotFoundError`, `CheckpointMismatchError` or `EventsPrunedError`.
         """
         if after is not None:
@@ -85,6 +86,8 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
                 reading.check_kept(session, after)
                 _check_reached(session, after)
             run = RemoteRun(client, session, session.last_event if after is None else after)
+            if after is None:
+                await run.read_index()
             await run.catch_up(announce=after is None)
         return StreamingRun(run)
 
@@ -169,18 +172,24 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
             return (await client.send(messages, responses, at and check_info(at), events, if_last)).after
 
     async def cancel(
-        self, session_id: str, *, events: Iterable[WorkflowEvent] = (), if_last: int | None = None
+        self,
+        session_id: str,
+        *,
+        at: CheckpointInfo | None = None,
+        events: Iterable[WorkflowEvent] = (),
+        if_last: int | None = None,
     ) -> SessionStatus:
         """End a session, as `run.cancel_run()` does. `events` and `if_last` are as for `submit`.
 
         Returns the status that it had: `IDLE` means that its work was done before this call.
+        With `at`, raises `StaleCheckpointError` unless the session is paused at that checkpoint.
         """
-        address = self._address(session_id)
+        address, at = self._address(session_id), at and check_info(at)
         if events := list(events):
             session = await self._deployment.database.read(address.read)
             async with self._client(self.get_workflow(session.workflow_name), session_id) as client:
-                return SessionStatus((await client.cancel(events, if_last)).status_before)
-        cancel = functools.partial(commands.cancel, address=address, events=[], if_last=if_last)
+                return SessionStatus((await client.cancel(events, if_last, at)).status_before)
+        cancel = functools.partial(commands.cancel, address=address, events=[], if_last=if_last, at=at)
         return SessionStatus((await self._deployment.command(cancel)).status_before)
 
     async def retry(self, session_id: str) -> int:
@@ -212,6 +221,7 @@ class DurableExecutionEnvironment(ExecutionEnvironment):
     async def _resume(self, workflow: Workflow, checkpoint: CheckpointInfo) -> RunHandle:
         async with self._client(workflow, checkpoint.session_id, keep=True) as client:
             run = RemoteRun(client, *(await client.restore(checkpoint))[:2])
+            await run.read_index()
             await run.catch_up(announce=False)
         return run
 

@@ -14,7 +14,7 @@ from agent_workflows._sql.connection import Connection
 from agent_workflows.durable import _reading as reading
 from agent_workflows.durable import _tables as tables
 from agent_workflows.durable._catalog import close_own_executors
-from agent_workflows.durable._client import Client, pause_of
+from agent_workflows.durable._client import Client
 from agent_workflows.durable._codec import load_texts
 from agent_workflows.durable._errors import EventsPrunedError
 from agent_workflows.durable._journal import logger
@@ -56,7 +56,6 @@ class RemoteRun(RunHandle):
 
     async def catch_up(self, announce: bool) -> None:
         """For a session that began before this run."""
-        await self._read_index()
         await self._sync(with_events=False)
         if announce:
             self._cursor = self._session.last_event
@@ -131,9 +130,10 @@ class RemoteRun(RunHandle):
             self.events.news.notify()
             self.events.room.notify()
 
-    async def _read_index(self) -> None:
-        await self.read_index()
+    async def read_index(self) -> list[CheckpointInfo]:
+        index = await super().read_index()
         self._known = {each.checkpoint_id for each in self.checkpoints}
+        return index
 
     async def begin_watch(self) -> None:
         self._trouble = None
@@ -178,7 +178,7 @@ class RemoteRun(RunHandle):
         return [] if self._session.status in tables.ENDED else list(self._pending)
 
     def pause_checkpoint(self) -> CheckpointInfo | None:
-        return pause_of(self._session)
+        return self._session.pause
 
     def explain(self) -> list[str]:
         return load_texts(self._session.notes)
@@ -198,7 +198,7 @@ class RemoteRun(RunHandle):
                 self.events.clear()
                 self._to_announce = []
                 self._cursor, self._session, self._pending_version = receipt.after, receipt.session, -1
-                await self._read_index()
+                await self.read_index()
             await self._sync_after_command()
 
     async def cancel(self) -> None:

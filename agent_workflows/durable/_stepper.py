@@ -172,6 +172,7 @@ class Stepper:
         halted = any(outcome.halted for outcome in outcomes)
         notes = None if warm.snapshot.inbox and not halted else dump_texts(explain(warm.runtime, warm.snapshot))
         withdrawn = [tables.digest(request_id) for table, request_id in planned.answered if table == REQUESTS]
+        asked = [request.request_id for each in outcomes for carrier, request, _ in each.requests if carrier is None]
 
         def change(connection: Connection, session: Session) -> None:
             checkpoint_table.insert(connection, self._store_key, checkpoint_id, record, parent)
@@ -181,6 +182,8 @@ class Stepper:
                 session.requests_version += 1
             if lone is not None:
                 lone.ask(connection, session)
+            elif len(asked) > 1:
+                tables.put_requests_in_order(connection, session, asked)
             if had_rows:
                 tables.clear(connection, session.key, "deliveries")
             session.head, session.graph, session.notes = checkpoint_id, warm.graph, notes

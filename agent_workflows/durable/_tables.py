@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import attrs
 
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection, decode_text, encode_text
 from agent_workflows._sql.schema import Schema
@@ -121,6 +122,10 @@ class Session:
         return decode_text(self.workflow)
 
     @property
+    def pause(self) -> CheckpointInfo | None:
+        return CheckpointInfo(self.session_id, self.head) if self.status == PAUSED and self.head else None
+
+    @property
     def key_branch(self) -> str:
         """The part of `branch` that idempotency keys derive from. The rest changes with every restore."""
         return self.branch.partition(".")[0]
@@ -225,6 +230,14 @@ def add_request(
         "INSERT INTO agent_workflows_requests VALUES (?, ?, ?, ?, ?, ?)",
         (session.key, digest(request_id), session.requests_version, question, answer, session.last_event),
     )
+
+
+def put_requests_in_order(connection: Connection, session: Session, request_ids: list[str]) -> None:
+    """Siblings add their requests as they finish. A pause lists them in the graph's order."""
+    rows = [(session.requests_version + n, session.key, digest(id)) for n, id in enumerate(request_ids, 1)]
+    session.requests_version += len(rows)
+    sql = "UPDATE agent_workflows_requests SET number = ? WHERE session = ? AND request = ? AND answer IS NULL"
+    connection.executemany(sql, rows)
 
 
 def read_pending(connection: Connection, key: bytes) -> list[bytes]:

@@ -12,6 +12,7 @@ from agent_workflows import (
     Executor,
     RunEndedError,
     RunStatus,
+    StaleCheckpointError,
     WorkflowBuilder,
     bind_as_executor,
     open_environment,
@@ -66,6 +67,18 @@ async def test_a_message_replaces_a_failed_session_only_when_asked_to(patient_ur
         await environment.submit(build(), "s", messages=["good"], restart=True)
         await until_status(environment, "s", "idle")
         assert await environment.cancel("s") is SessionStatus.IDLE
+
+
+async def test_a_cancel_that_was_meant_for_a_pause_does_not_drop_the_answer_that_ended_it(patient_url):
+    async with open_environment(patient_url, [approval]) as environment:
+        async with await environment.run(approval(), "expense", "s") as run:
+            pause, (request,) = run.pause_checkpoint, run.pending_requests
+    async with open_environment(patient_url, [approval], worker=False) as environment:
+        async with await environment.attach(approval(), "s") as run:
+            await run.send_response(request.create_response(True))
+        with pytest.raises(StaleCheckpointError):
+            await environment.cancel("s", at=pause)
+        assert (await environment.get_session("s")).status is SessionStatus.RUNNING
 
 
 async def test_a_prune_that_began_before_a_restore_does_not_damage_the_new_branch(patient_url, monkeypatch):
