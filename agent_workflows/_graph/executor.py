@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TInput = TypeVar("TInput", default=Any)
 TOutput = TypeVar("TOutput", default=None)
 
-_class_arguments = functools.lru_cache(1024)(generic_arguments)
+_class_arguments: Callable[[type, type], tuple[TypeSpec | None, ...]] = functools.lru_cache(1024)(generic_arguments)
 
 
 class Executor(Generic[TInput, TOutput]):
