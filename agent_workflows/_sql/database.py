@@ -29,19 +29,21 @@ class Database(ABC):
         # Apart, so that writes which wait for a lock cannot hold up reads.
         self._readers = Workers(readers)
         self._writers = Workers(writers)
+        self._urgent_writers = Workers(1)
 
     async def read(self, function: Callable[[Connection], T]) -> T:
         """Call `function` on one consistent snapshot."""
         return await self._readers.run(lambda: self._transact(function, write=False, idempotent=True))
 
-    async def write(self, function: Callable[[Connection], T], *, idempotent: bool = False) -> T:
+    async def write(self, function: Callable[[Connection], T], *, idempotent: bool = False, urgent: bool = False) -> T:
         """Call `function` and commit.
 
         In PostgreSQL writes run side by side at READ COMMITTED, so lock a row or use `Connection.lock`.
         If the connection is lost during the commit, nobody knows whether it took effect. An `idempotent` function
-        is then run again; for any other the call raises.
+        is then run again; for any other the call raises. An `urgent` write does not queue behind the others.
         """
-        return await self._writers.run(lambda: self._transact(function, write=True, idempotent=idempotent))
+        workers = self._urgent_writers if urgent else self._writers
+        return await workers.run(lambda: self._transact(function, write=True, idempotent=idempotent))
 
     async def open(self) -> None:
         """Connect now, to learn early of a database that cannot be used."""

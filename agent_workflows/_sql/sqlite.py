@@ -80,12 +80,16 @@ class SqliteDatabase(Database):
         self._where = f"SQLite database {str(self._file or path)!r}"
         self._synchronous = synchronous
         self._lock_timeout = lock_timeout
-        # A database in memory is one connection, so its transactions take turns.
-        self._turn = nullcontext() if self._file else threading.Lock()
+        # Writers take turns here, because SQLite's own waiting is by retries, which a busy writer can starve.
+        # A database in memory is one connection, so its readers do too.
+        self._turn = threading.Lock()
 
     def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T:
         try:
-            with self._turn, self._pool.borrow(self._connect) as connection:
+            with (
+                self._turn if write or not self._file else nullcontext(),
+                self._pool.borrow(self._connect) as connection,
+            ):
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 result = function(connection)
                 connection.execute("COMMIT")

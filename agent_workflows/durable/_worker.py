@@ -92,7 +92,7 @@ class Worker:
             if self.held:
                 renew = functools.partial(claims.renew_leases, held=list(set(self.held)), lease=self._lease)
                 with contextlib.suppress(CheckpointStoreError):
-                    await self._database.write(renew, idempotent=True)
+                    await self._database.write(renew, idempotent=True, urgent=True)
 
     def is_taken(self, session: Session) -> bool:
         """A session that this worker is on is its own, even if a busy moment has let the lease run out."""

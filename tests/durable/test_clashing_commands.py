@@ -70,9 +70,8 @@ async def test_a_message_replaces_a_failed_session_only_when_asked_to(patient_ur
 
 
 async def test_a_cancel_that_was_meant_for_a_pause_does_not_drop_the_answer_that_ended_it(patient_url):
-    async with open_environment(patient_url, [approval]) as environment:
-        async with await environment.run(approval(), "expense", "s") as run:
-            pause, (request,) = run.pause_checkpoint, run.pending_requests
+    async with open_environment(patient_url, [approval]) as first, await first.run(approval(), "expense", "s") as run:
+        pause, (request,) = run.pause_checkpoint, run.pending_requests
     async with open_environment(patient_url, [approval], worker=False) as environment:
         async with await environment.attach(approval(), "s") as run:
             await run.send_response(request.create_response(True))
