@@ -11,7 +11,7 @@ from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.terminal import compact
 from agent_workflows._inspector.answers import Approval, ToolResult, answer_type, response_with
 from agent_workflows._json_values import MAX_DEPTH, JsonTypeError, JsonValueError, from_json, json_schema, parse_json
-from agent_workflows.agents import ChatMessage, ChatRole, TurnToken, is_chat_protocol
+from agent_workflows.agents import ChatMessage, ChatRole, TurnToken
 
 MAX_FILE_BYTES = 16 * 2**20
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -55,7 +55,7 @@ def _read(file: str) -> Given:
 
 async def first_messages(workflow: Workflow, input: Given | None) -> list[object]:
     protocol = await workflow.describe_protocol()
-    chat = is_chat_protocol(protocol)
+    chat = protocol.is_chat_protocol()
     types: Sequence[Any] = [Any] if protocol.accepts_all else protocol.accepts
     if chat:
         types = [str, list[ChatMessage]] if input and input.file else [str]

@@ -11,7 +11,7 @@ from agent_workflows import ProtocolDescriptor
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema
 from agent_workflows.ag_ui._errors import RefusedError
 from agent_workflows.ag_ui._marker import Json
-from agent_workflows.agents import ChatMessage, ChatRole, DataContent, TextContent, TurnToken, is_chat_protocol
+from agent_workflows.agents import ChatMessage, ChatRole, DataContent, TextContent, TurnToken
 
 _LISTS: tuple[object, ...] = (
     list,
@@ -26,7 +26,7 @@ class Entrance:
 
     def __init__(self, protocol: ProtocolDescriptor) -> None:
         accepts = protocol.accepts
-        self._turn = [TurnToken(True)] if is_chat_protocol(protocol) else []
+        self._turn = [TurnToken(True)] if protocol.is_chat_protocol() else []
         self.takes_chat = bool(self._turn) or any(
             get_origin(each) in _LISTS and get_args(each) == (ChatMessage,) for each in accepts
         )

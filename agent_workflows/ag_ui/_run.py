@@ -153,7 +153,7 @@ class RunServer:
         try:
             with anyio.CancelScope(shield=True):  # a worker is woken after the write, even if the reader has left
                 if submission.accepted["kind"] == "cancel":
-                    await self._environment.cancel(self._id, events=[marker], if_last=thread.cursor)
+                    await self._environment.cancel(self._id, at=standing.pause, events=[marker], if_last=thread.cursor)
                 else:
                     await self._environment.submit(
                         self._workflow,

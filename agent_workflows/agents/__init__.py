@@ -13,7 +13,6 @@ from agent_workflows.agents._chat_protocol import (
     ResetChatSignal,
     TurnToken,
 )
-from agent_workflows.agents._chat_protocol import is_chat_protocol as is_chat_protocol  # Not public.
 from agent_workflows.agents._concurrent import ConcurrentWorkflowBuilder
 from agent_workflows.agents._contents import (
     AIContent,
