@@ -123,3 +123,23 @@ async def test_sqlite_syncs_every_commit_by_default(tmp_path):
 
     async with SqliteDatabase(tmp_path / "runs.db", NOTES) as database:
         assert await database.write(settings) == [("wal",), (2,)]
+
+
+async def test_an_urgent_write_does_not_wait_behind_the_queue(connect):
+    release, order = threading.Event(), []
+
+    def ordinary(connection):
+        release.wait()
+        order.append("ordinary")
+
+    async def urgent():
+        await database.write(lambda connection: order.append("urgent"), urgent=True)
+
+    async with connect() as database, anyio.create_task_group() as group:
+        for _ in range(200):
+            group.start_soon(database.write, ordinary)
+        await anyio.wait_all_tasks_blocked()
+        group.start_soon(urgent)
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+    assert order.index("urgent") < 200
