@@ -67,7 +67,8 @@ class FunctionExecutor(Executor[TInput, TOutput]):
         watched = _WatchedContext(context)
         try:
             arguments = (message, watched) if self._takes_context else (message,)
-            result = await anyio.to_thread.run_sync(self._function, *arguments)
+            # In a list, because trio refuses a coroutine as a thread's result.
+            (result,) = await anyio.to_thread.run_sync(lambda: [self._function(*arguments)])
             result = await result if inspect.isawaitable(result) else result
         finally:
             dropped = watched.close_unawaited()
