@@ -36,8 +36,9 @@ class FunctionExecutor(Executor[TInput, TOutput]):
         super().__init__(id, options, declare_cross_run_shareable)
         signature = signature_of(handler) if callable(handler) else None
         if signature is None or signature.required > 2 or not signature.parameters:
+            advice = " Use its own bind_as_executor method." if hasattr(handler, "bind_as_executor") else ""
             raise ProtocolError(
-                f"Executor {id!r} needs a function of (message) or (message, context), not {handler!r}."
+                f"Executor {id!r} needs a function of (message) or (message, context), not {handler!r}.{advice}"
             )
         refuse_generator(handler, id)
         remember_scope(signature.function)

@@ -332,6 +332,7 @@ async def async_fold(total, message): ...
         (lambda: Upper("x" * 2000), ConfigurationError, "1024 characters"),
         (lambda: Upper("upper", {"timeout": 1}), ConfigurationError, "must be ExecutorOptions"),
         (lambda: bind_as_executor(lambda: 1, "f"), ProtocolError, r"function of \(message\)"),
+        (lambda: bind_as_executor(line(Upper("u")).build(), "f"), ProtocolError, "its own bind_as_executor"),
         (lambda: AggregatingExecutor("f", async_fold), ProtocolError, "plain function"),
         (lambda: bind_executor(lambda: Upper("upper")), WorkflowValidationError, "needs an id"),
         (lambda: sends_message(3), ProtocolError, "cannot be checked"),
