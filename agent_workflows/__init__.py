@@ -1,10 +1,10 @@
 """Workflows: graphs of executors that run in supersteps, with checkpoints, on asyncio and trio."""
 
-from agent_workflows._checkpoints.changes import CheckpointChange
+import importlib
+from typing import TYPE_CHECKING
+
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._checkpoints.store import CheckpointStore
-from agent_workflows._checkpoints.survey import CheckpointSummary
-from agent_workflows._checkpoints.view import CheckpointView
 from agent_workflows._errors import (
     CheckpointConflictError,
     CheckpointCorruptError,
@@ -193,3 +193,16 @@ __all__ = [
     "sends_message",
     "yields_output",
 ]
+
+if TYPE_CHECKING:
+    from agent_workflows._checkpoints.changes import CheckpointChange
+    from agent_workflows._checkpoints.survey import CheckpointSummary
+    from agent_workflows._checkpoints.view import CheckpointView
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, because they bring the whole codec with them.
+        modules = {"CheckpointChange": "changes", "CheckpointSummary": "survey", "CheckpointView": "view"}
+        if name not in modules:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}._checkpoints.{modules[name]}"), name)

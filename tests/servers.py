@@ -37,4 +37,5 @@ def postgres_url():
 @pytest.fixture
 def temporal_url(postgres_url):
     """The URL of an environment on the Temporal server, with a database of its own."""
-    return f"temporal://{_server(TEMPORAL_VARIABLE, 'Temporal', 'its host:port')}/default?store={quote(postgres_url, safe='')}"
+    address = _server(TEMPORAL_VARIABLE, "Temporal", "its host:port")
+    return f"temporal://{address}/default?store={quote(postgres_url, safe='')}"

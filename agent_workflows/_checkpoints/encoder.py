@@ -19,6 +19,7 @@ _EXACT_IN_JSON = 2**53
 _WORTH_REMEMBERING = 8
 # The last items of a list are often still being filled in, and a change to a settled item costs the whole list.
 _STILL_OPEN = 1
+_LISTS_WITH_ONE_START = 4
 _SECRETS = {("agent_workflows", "SecretString"), ("pydantic", "_SecretBase"), ("pydantic", "_SecretField")}
 
 
@@ -122,9 +123,9 @@ class Encoder:
         return trees
 
     def _long(self, items: Any, depth: int) -> list[Tree]:
-        key: tuple[int, ...] = (id(items[0]), depth)
-        while key in self.memory:
-            key += (0,)
+        keys = ((id(items[0]), depth, place) for place in range(_LISTS_WITH_ONE_START))
+        if (key := next((each for each in keys if each not in self.memory), None)) is None:
+            return self._items(items, depth)
         old = self.earlier.get(key) if self.earlier else None
         old = self.memory[key] = old if old is not None and old.starts(items) else Settled()
         self.size += old.size

@@ -1,27 +1,36 @@
-"""The public face of a checkpoint store."""
+"""The public face of a checkpoint store.
+
+The codec and the tools that look into checkpoints are imported on use, as a program without checkpoints needs neither.
+"""
+
+from __future__ import annotations
 
 import copy
-import datetime as dt
 from collections.abc import Collection, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from agent_workflows._checkpoints import pruning, wire
-from agent_workflows._checkpoints.changes import CheckpointChange, changes_between
-from agent_workflows._checkpoints.history import History, Stored
+from agent_workflows._checkpoints import wire
 from agent_workflows._checkpoints.memory_store import InMemoryCheckpointStore
 from agent_workflows._checkpoints.session_log import SessionLog, check_info
 from agent_workflows._checkpoints.store import CheckpointStore
-from agent_workflows._checkpoints.survey import CheckpointSummary, summaries, survey
-from agent_workflows._checkpoints.view import CheckpointView, view_of
 from agent_workflows._errors import ConfigurationError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.workflow import Workflow
+
+if TYPE_CHECKING:
+    import datetime as dt
+
+    from agent_workflows._checkpoints.changes import CheckpointChange
+    from agent_workflows._checkpoints.history import History, Stored
+    from agent_workflows._checkpoints.registry import Registry
+    from agent_workflows._checkpoints.survey import CheckpointSummary
+    from agent_workflows._checkpoints.view import CheckpointView
 
 
 class CheckpointManager:
     """Encodes checkpoints into a store. Every method sees the sessions of one owner, or those that have none."""
 
-    default: ClassVar["CheckpointManager"]
+    default: ClassVar[CheckpointManager]
     """One in-memory manager for the whole process."""
 
     def __init__(self, store: CheckpointStore) -> None:
@@ -30,17 +39,17 @@ class CheckpointManager:
         self._owner: str | None = None
 
     @staticmethod
-    def create_in_memory() -> "CheckpointManager":
+    def create_in_memory() -> CheckpointManager:
         """A manager that keeps its checkpoints, encoded, in this process."""
         return CheckpointManager(InMemoryCheckpointStore())
 
     @staticmethod
-    def create(store: CheckpointStore) -> "CheckpointManager":
+    def create(store: CheckpointStore) -> CheckpointManager:
         """A manager that writes msgpack. Raises `ConfigurationError` if `store` lacks the three methods."""
         return CheckpointManager(store)
 
     @staticmethod
-    def create_json(store: CheckpointStore) -> "CheckpointManager":
+    def create_json(store: CheckpointStore) -> CheckpointManager:
         """A manager that writes UTF-8 JSON. Either kind reads both formats."""
         manager = CheckpointManager(store)
         manager._to_bytes = wire.to_json
@@ -60,10 +69,14 @@ class CheckpointManager:
 
     async def retrieve_tree(self, session_id: str) -> list[CheckpointSummary]:
         """Each checkpoint's parent, step, time and damage, in commit order. Checks checksums, and decodes no state."""
+        from agent_workflows._checkpoints.survey import summaries, survey
+
         return summaries(await survey(self._log(session_id)))
 
     async def verify(self, session_id: str) -> list[CheckpointSummary]:
         """Rebuild every checkpoint of the session, without its classes, and return those that cannot be loaded."""
+        from agent_workflows._checkpoints.survey import summaries, survey
+
         return [each for each in summaries(await survey(self._log(session_id), replay=True)) if each.damage]
 
     async def view(self, checkpoint: CheckpointInfo) -> CheckpointView:
@@ -71,10 +84,14 @@ class CheckpointManager:
 
         Raises `CheckpointNotFoundError`, `CheckpointCorruptError` or `CheckpointVersionError`.
         """
+        from agent_workflows._checkpoints.view import view_of
+
         return view_of(checkpoint, await self._read(checkpoint))
 
     async def diff(self, before: CheckpointInfo, after: CheckpointInfo) -> list[CheckpointChange]:
         """How the views of any two checkpoints differ. Raises as `view` does."""
+        from agent_workflows._checkpoints.changes import changes_between
+
         return changes_between(await self._read(before), await self._read(after))
 
     async def prune(
@@ -91,6 +108,9 @@ class CheckpointManager:
         `replace_checkpoint`. Raises `ConfigurationError` without either limit, `CheckpointStoreError` if the store
         cannot delete, and `CheckpointCorruptError`, having deleted nothing, if a checkpoint to keep is damaged.
         """
+        from agent_workflows._checkpoints import pruning
+        from agent_workflows._checkpoints.survey import survey
+
         policy, log = pruning.Policy(keep_last, older_than), self._log(session_id)
         entries = await survey(log)
         kept = policy.kept(entries) | set(await self._protected(session_id))
@@ -105,6 +125,8 @@ class CheckpointManager:
         A run that still works on the session fails at its next checkpoint.
         Raises `CheckpointStoreError` if the store cannot delete.
         """
+        from agent_workflows._checkpoints import pruning
+
         return await pruning.delete_all(self._log(session_id))
 
     async def _protected(self, session_id: str) -> Collection[str]:
@@ -120,7 +142,14 @@ class CheckpointManager:
     def _log(self, session_id: str) -> SessionLog:
         return SessionLog(self._store, self._owner, session_id)
 
+    def _registry(self, workflow: Workflow) -> Registry:
+        from agent_workflows._checkpoints.registry import Registry
+
+        return workflow._derive(Registry)
+
     def _history(self, workflow: Workflow, session_id: str) -> History:
+        from agent_workflows._checkpoints.history import History
+
         return History(workflow, self._owner, session_id, self._to_bytes)
 
     def _for_owner(self, owner: str) -> Self:

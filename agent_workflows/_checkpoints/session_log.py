@@ -1,11 +1,12 @@
 """One owner's one session in a store. All reading and writing passes through here, and so does the owner check."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator, Sequence
-from urllib.parse import quote
+from typing import TYPE_CHECKING
 
 from agent_workflows._checkpoints import wire
-from agent_workflows._checkpoints.history import Stored
 from agent_workflows._checkpoints.store import CheckpointStore, not_found
 from agent_workflows._errors import (
     CheckpointConflictError,
@@ -17,9 +18,14 @@ from agent_workflows._errors import (
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.ids import check_id
 
+if TYPE_CHECKING:
+    from agent_workflows._checkpoints.history import Stored
+
 
 def store_key(owner: str | None, session_id: str) -> str:
     """The session as a store knows it. Quoting hides every `@`, so no two owners and ids give the same key."""
+    from urllib.parse import quote
+
     session = quote(session_id, safe="", errors="surrogatepass")
     return session if owner is None else f"{quote(owner, safe='', errors='surrogatepass')}@{session}"
 
@@ -104,6 +110,8 @@ class SessionLog:
             return await self.store.append_checkpoint(self.key, value, self.inward(parent))
         if (record := wire.read(value, "The new checkpoint"))["depth"]:
             stored = await self.read(parent)
+            from agent_workflows._checkpoints.history import Stored
+
             value = wire.writer_of(value)(Stored(stored.name, [record, stored.as_whole()], 0).as_whole())
         return await self.store.create_checkpoint(self.key, value, self.inward(parent))
 
@@ -131,6 +139,8 @@ class SessionLog:
             raise wire.damaged(name, f"it builds on checkpoint {error.args[0]!r}, which is missing") from None
 
     async def _read_chain(self, info: CheckpointInfo, name: str) -> Stored:
+        from agent_workflows._checkpoints.history import Stored
+
         chain: list[wire.Record] = []
         size, wanted, seen = 0, 1, set()
         while True:

@@ -6,7 +6,6 @@ import anyio
 import anyio.lowlevel
 
 from agent_workflows._checkpoints.manager import CheckpointManager
-from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._errors import CheckpointNotFoundError, RunEndedError, StaleCheckpointError
 from agent_workflows._execution.handle import RunStatus, no_checkpointing
 from agent_workflows._execution.ownership import Ownership
@@ -47,7 +46,7 @@ class LocalRun(StepLoop):
             owner,
             checkpointing=manager is not None,
             concurrent=concurrent,
-            on_create=workflow._derive(Registry).add_executor if manager else None,
+            on_create=manager._registry(workflow).add_executor if manager else None,
         )
         super().__init__(runtime, Trail(manager, runtime) if manager else None, lockstep)
         self._workflow = workflow

@@ -1,19 +1,21 @@
 """The line of checkpoints that one in-process run reads and extends."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from agent_workflows._checkpoints.history import History
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._errors import CheckpointConflictError, CheckpointMismatchError, CheckpointNotFoundError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import CREATED, Snapshot
 
+if TYPE_CHECKING:
+    from agent_workflows._checkpoints.history import History
+
 
 class Loaded(NamedTuple):
     checkpoint: CheckpointInfo
-    history: History
+    history: "History"
     snapshot: Snapshot
 
 
@@ -27,7 +29,7 @@ class Trail:
         self.head: CheckpointInfo | None = None
         self.forking = False
 
-    def _new_history(self) -> History:
+    def _new_history(self) -> "History":
         return self._manager._history(self._runtime.topology.workflow, self._runtime.session_id)
 
     async def load(self, checkpoint: CheckpointInfo) -> Loaded:
