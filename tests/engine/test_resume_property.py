@@ -19,6 +19,7 @@ from agent_workflows import (
     sends_message,
 )
 from tests.engine.parts import mapping, node, of_type
+from tests.environments import DURABLE, IN_PROCESS
 
 SHAPES = ["work", "loop", "barrier", "port", "child"]
 MEMORIES = ["field", "hook", "state", "in place", "shared"]
@@ -139,7 +140,14 @@ def generated(seed):
     return Generator(seed).workflow(depth=3, parts=2)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+def cases():
+    """A resume on Temporal takes most of a second, so there all seeds but the shortest are slow."""
+    for name in IN_PROCESS + DURABLE:
+        for seed in SEEDS:
+            yield pytest.param(name, seed, marks=[pytest.mark.slow] if name == "temporal" and seed else [])
+
+
+@pytest.mark.parametrize(("deploy", "seed"), list(cases()), indirect=["deploy"])
 async def test_resuming_from_every_checkpoint_gives_the_outputs_of_the_uninterrupted_run(deploy, seed):
     def build():
         return generated(seed)
