@@ -26,7 +26,7 @@ from agent_workflows.ag_ui import create_app
 @attrs.frozen
 class Expense:
     purpose: str
-    amount: Decimal = attrs.field(validator=attrs.validators.gt(0))
+    amount: Decimal = attrs.field(validator=attrs.validators.gt(Decimal(0)))
 
 
 @attrs.frozen
