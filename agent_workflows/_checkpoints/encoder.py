@@ -116,7 +116,11 @@ class Encoder:
         encode, depth = self.encode, depth + 1
         try:
             for item in items:
-                trees.append(encode(item, depth))
+                if type(item) is str and item.isascii():  # the commonest item, spared a call
+                    self.size += len(item)
+                    trees.append(item)
+                else:
+                    trees.append(None if item is None else encode(item, depth))
         except Refusal as refusal:
             refusal.trail.append((f"[{len(trees)}]", items))
             raise

@@ -101,7 +101,7 @@ class History:
         self._registry = workflow._derive(Registry)
         self._topology = workflow._derive(Topology)
         self._signature = workflow._derive(_signature)
-        self._identity = {"owner": owner, "session": session_id}
+        self._owner, self._session_id = owner, session_id
         self._to_bytes = to_bytes
         self._trees: dict[Slot, Tree] = {GRAPH: self._signature}
         self._memories: dict[Slot, Memory] = {}
@@ -197,7 +197,8 @@ class History:
 
     def _pack(self, snapshot: Snapshot, parent_id: str | None, depth: int, changes: list[Any]) -> bytes:
         record = {
-            **self._identity,
+            "owner": self._owner,
+            "session": self._session_id,
             "parent": parent_id,
             "depth": depth,
             "branch": snapshot.branch,

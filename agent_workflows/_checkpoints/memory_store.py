@@ -36,15 +36,21 @@ class InMemoryCheckpointStore(CheckpointStore):
     ) -> CheckpointInfo:
         if parent is not None:
             self._entry(session_id, parent).has_child = True
-        info = CheckpointInfo(session_id, next(self._ids))
-        entry = _Entry(info, value, parent.checkpoint_id if parent else None)
-        self._sessions.setdefault(session_id, {})[info.checkpoint_id] = entry
-        return info
+        self._sessions.setdefault(session_id, {})
+        return self._add(session_id, value, parent.checkpoint_id if parent else None)
 
     async def append_checkpoint(self, session_id: str, value: bytes, parent: CheckpointInfo) -> CheckpointInfo:
-        if self._entry(session_id, parent).has_child:
+        entry = self._entry(session_id, parent)
+        if entry.has_child:
             raise CheckpointConflictError(f"Checkpoint {parent.checkpoint_id!r} already has a child.")
-        return await self.create_checkpoint(session_id, value, parent)
+        entry.has_child = True
+        return self._add(session_id, value, parent.checkpoint_id)
+
+    def _add(self, session_id: str, value: bytes, parent_id: str | None) -> CheckpointInfo:
+        id = next(self._ids)
+        info = CheckpointInfo(session_id, id)
+        self._sessions[session_id][id] = _Entry(info, value, parent_id)
+        return info
 
     async def retrieve_checkpoint(self, session_id: str, key: CheckpointInfo) -> bytes:
         return self._entry(session_id, key).value

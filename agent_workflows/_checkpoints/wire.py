@@ -33,7 +33,9 @@ _YEAR_9999 = 253_370_764_800_000
 
 
 def pack(tree: Any) -> bytes:
-    return msgpack.packb(tree, unicode_errors="surrogatepass")
+    # The buffer grows as needed. Allocating the default one takes longer than packing a small record.
+    packer = msgpack.Packer(unicode_errors="surrogatepass", buf_size=512)  # type: ignore[call-arg]  # old stubs
+    return packer.pack(tree)
 
 
 def to_msgpack(record: Record) -> bytes:

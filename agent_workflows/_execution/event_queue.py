@@ -13,20 +13,20 @@ MAX_UNREAD_EVENTS = 100_000
 class Signal:
     """Wakes whoever waits now. Waiters check their own condition in a loop."""
 
-    __slots__ = ("_event",)
+    __slots__ = ("waited_on",)
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self.waited_on: anyio.Event | None = None
 
     def notify(self) -> None:
-        if self._event is not None:
-            self._event.set()
-            self._event = None
+        if self.waited_on is not None:
+            self.waited_on.set()
+            self.waited_on = None
 
     async def wait(self) -> None:
-        if self._event is None:
-            self._event = anyio.Event()
-        await self._event.wait()
+        if self.waited_on is None:
+            self.waited_on = anyio.Event()
+        await self.waited_on.wait()
 
 
 class EventQueue:
@@ -43,7 +43,8 @@ class EventQueue:
         self.unread.append(event)
         if type(event) is RequestInfoEvent:
             self.asked[event.request.request_id] = event.request
-        self.news.notify()
+        if self.news.waited_on is not None:
+            self.news.notify()
 
     @property
     def full(self) -> bool:

@@ -48,7 +48,8 @@ class RunHandle(ABC):
         return self.log
 
     def note_checkpoint(self, checkpoint: CheckpointInfo) -> None:
-        if not self.checkpoints or self.checkpoints[-1] != checkpoint:  # reading the index may have found it first
+        # Reading the index may have found it first.
+        if not self.checkpoints or self.checkpoints[-1].checkpoint_id != checkpoint.checkpoint_id:
             self.checkpoints.append(checkpoint)
 
     async def read_index(self) -> list[CheckpointInfo]:

@@ -80,12 +80,13 @@ class LocalRun(StepLoop):
     async def open_at(self, checkpoint: CheckpointInfo | None) -> None:
         """Resume a checkpoint on a new branch, or with None go on from the session's head."""
         attached = checkpoint is None
-        checkpoint = checkpoint or await self.require_log().latest()
-        if checkpoint is None:
-            raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
-        loaded = await self._load(checkpoint)
-        if not attached:
+        if checkpoint is not None:
+            loaded = await self._load(checkpoint)
             loaded.snapshot.branch = new_branch()
+        elif index := await self.read_index():
+            loaded = await self._require_trail().load(index[-1])
+        else:
+            raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
         await self._go_to(loaded, fork=not attached)
         self._announce_on_watch = self._lockstep
         if not self._lockstep:
@@ -250,7 +251,7 @@ class LocalRun(StepLoop):
         step = Step(self.runtime, snapshot, self.events, shared=False, provisional=False)
         for node, instance in list(self.runtime.instances.items()):
             if instance.initialized or node.key in snapshot.table(RAN):
-                apply(self._topology, snapshot, await refresh(step, node))
+                apply(self._topology, snapshot, [await refresh(step, node)])
         self._had_input, self._halted, self._ended, self._step_wanted = True, False, False, False
         self.failure, self._unreported, self._repeatable = None, None, False
         self._wake.notify()

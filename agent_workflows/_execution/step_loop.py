@@ -24,7 +24,7 @@ from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import REQUESTS, Snapshot, new_branch
 
 # How long the run may keep the event loop to itself between supersteps, in seconds.
-TIME_SLICE = 0.001
+TIME_SLICE = 0.002
 
 
 class StepLoop(RunHandle):
@@ -130,16 +130,19 @@ class StepLoop(RunHandle):
                 outcomes = await work.deliver_all(planned)
             if scope.cancel_called:
                 return
-            if (failure := failure_of(outcomes)) is not None:
-                self._fail(failure)
-                return
+            halted = False
+            for outcome in outcomes:
+                if outcome.error is not None and (failure := failure_of(outcomes)) is not None:
+                    self._fail(failure)
+                    return
+                halted |= outcome.halted
             completed = commit(topology, snapshot, planned, outcomes)
             if self._trail is not None:
                 completed.data.checkpoint = await self._save(self._trail, work)
             if events.asked:
                 events.asked.clear()
             events.emit(completed)
-            self._halted = any(outcome.halted for outcome in outcomes)
+            self._halted = halted
             if self._lockstep or not (self.serving and self._has_work()):
                 return
             if perf_counter() >= yield_at or scope.cancel_called:

@@ -66,7 +66,7 @@ def commit(topology: Topology, snapshot: Snapshot, plan: Plan, outcomes: Sequenc
         if outcome.created:
             created += _note_created(topology, snapshot, outcome)
         updated = updated or bool(outcome.writes)
-    apply(topology, snapshot, *outcomes)
+    apply(topology, snapshot, outcomes)
     snapshot.step += 1
     info = SuperStepCompletionInfo(
         plan.activated,
@@ -79,26 +79,21 @@ def commit(topology: Topology, snapshot: Snapshot, plan: Plan, outcomes: Sequenc
     return SuperStepCompletedEvent(snapshot.step - 1, info)
 
 
-def apply(topology: Topology, snapshot: Snapshot, *outcomes: Outcome) -> None:
+def apply(topology: Topology, snapshot: Snapshot, outcomes: Sequence[Outcome]) -> None:
     # A collecting barrier waits for the whole step, so that its list does not depend on which source comes last.
     collecting: dict[Barrier, Envelope] = {}
     for outcome in outcomes:
         _apply_one(topology, snapshot, outcome, collecting)
-    for barrier, last in collecting.items():
-        _release_if_full(snapshot, barrier, last)
+    for barrier in collecting:
+        _release_if_full(snapshot, barrier, collecting[barrier])
 
 
 def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collecting: dict[Barrier, Envelope]) -> None:
     writer = outcome.node.key
     if outcome.touched and snapshot.changed is not None:
         snapshot.changed.update(dict.fromkeys(outcome.touched, writer))
-    for (table, key), value in outcome.writes.items():
-        if value is None:
-            snapshot.delete(table, key)
-        else:
-            snapshot.put(table, key, value, writer)
-    for name, value in outcome.fields.items():
-        snapshot.put(outcome.node.fields_table, name, value, writer)
+    if outcome.writes or outcome.fields:
+        _write_state(snapshot, outcome)
     for envelope in outcome.sent:
         barrier = topology.barriers.get(envelope[0])
         if barrier is None:
@@ -119,6 +114,17 @@ def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collect
         known = snapshot.table(UNDELIVERED)
         if text in known or len(known) < MAX_UNDELIVERED_KINDS:
             snapshot.put(UNDELIVERED, text, known.get(text, 0) + 1)
+
+
+def _write_state(snapshot: Snapshot, outcome: Outcome) -> None:
+    writer = outcome.node.key
+    for (table, key), value in outcome.writes.items():
+        if value is None:
+            snapshot.delete(table, key)
+        else:
+            snapshot.put(table, key, value, writer)
+    for name, value in outcome.fields.items():
+        snapshot.put(outcome.node.fields_table, name, value, writer)
 
 
 def _note_created(topology: Topology, snapshot: Snapshot, outcome: Outcome) -> list[str]:

@@ -25,18 +25,17 @@ from agent_workflows._kernel.values import ATOMS, copy_value, same_value
 
 
 class DeliveryContext(WorkflowContext):
-    open = True
-    # Which message is being handled. Hooks run before the first, at -1, or after the last.
-    place = -1
-    message: object = None
-    incoming_trace: Mapping[str, str] | None = None
-    outgoing_trace: Mapping[str, str] | None = None
-
     def __init__(self, step: Step, outcome: Outcome, instance: Instance) -> None:
         self.step = step
         self.outcome = outcome
         self.node = outcome.node
         self.instance = instance
+        self.open = True
+        # Which message is being handled. Hooks run before the first, at -1, or after the last.
+        self.place = -1
+        self.message: object = None
+        self.incoming_trace: Mapping[str, str] | None = None
+        self.outgoing_trace: Mapping[str, str] | None = None
         self.holding = step.provisional or instance.options.retry is not None
         # Private copies of values that a sibling may be reading, or that a retry must find unchanged.
         self.copies: dict[Slot, Any] = {}

@@ -39,12 +39,11 @@ class Step:
 class Outcome:
     """All that one delivery did. None of it counts until `commit`."""
 
-    error: BaseException | None = None
-    error_event: WorkflowErrorEvent | None = None
-    halted = False
-
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.error: BaseException | None = None
+        self.error_event: WorkflowErrorEvent | None = None
+        self.halted = False
         # An envelope for a barrier holds a list: the message, or nothing if the barrier's target cannot handle it.
         self.sent: list[Envelope] = []
         # None deletes a state key.

@@ -44,7 +44,7 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
         elif node is not None:
             deliveries[node] = [envelope]
     if len(inbox) == 1:
-        target, source = inbox[0][:2]
+        target, source, _, _ = inbox[0]
         made.activated = nodes[target].top
         info = SuperStepStartInfo(_NOBODY if source is None else nodes[source].top, source is None)
     else:
@@ -54,7 +54,8 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
         info = SuperStepStartInfo(_NOBODY.union(*[nodes[key].top for key in sources if key]), None in sources)
     made.events.insert(0, SuperStepStartedEvent(snapshot.step, info))
 
-    _check_limit(topology.workflow._max_supersteps, snapshot.step, "The workflow")
+    if topology.workflow._max_supersteps is not None:
+        _check_limit(topology.workflow._max_supersteps, snapshot.step, "The workflow")
     if topology.limits_children:
         made.limited = list({host: None for node in deliveries for host in node.hosts() if host.max_supersteps})
         for host in made.limited:
