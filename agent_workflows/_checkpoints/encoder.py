@@ -3,6 +3,7 @@
 Every dict in a tree is tagged, and the order of its keys means nothing. A tree shares nothing mutable with its value.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -166,10 +167,10 @@ class Encoder:
         return pairs
 
     def _object(self, value: Any, depth: int) -> Tree:
-        kind = type(value)
+        kind: type = type(value)
         found = self.registry._shapes.get(kind)
         if found is None or found[0] not in self.used:
-            if any((base.__module__.partition(".")[0], base.__name__) in _SECRETS for base in kind.__mro__):
+            if _is_secret(kind):
                 raise Refusal("it is a secret. Keep credentials out of state: give them to the executor's constructor")
             if found is None:
                 if (standard := self._standard(value, depth)) is not None:
@@ -204,6 +205,11 @@ class Encoder:
         tree = self.encode(_guarded(standard.simplify, value), depth + standard.mutable)
         self.mutables[before:] = [None] if standard.mutable else []
         return {standard.tag: tree}
+
+
+@functools.lru_cache(maxsize=256)
+def _is_secret(kind: type) -> bool:
+    return any((base.__module__.partition(".")[0], base.__name__) in _SECRETS for base in kind.__mro__)
 
 
 def _text(value: str) -> Tree:
