@@ -77,6 +77,7 @@ PEERS = [name for name in ENGINES if name not in ("ours", "floor")]
 OPTIONS = {
     "trio": (("ours", "floor"), "run on trio"),
     "frozen": (("ours",), "chat: a frozen message class"),
+    "waiting": (("ours",), "fan: each worker yields to the event loop once, and so needs a task of its own"),
     "idle": (("ours",), "step: among SIZE idle executors"),
     "keys": (("ours",), "step: beside SIZE untouched state keys"),
     "checkpoints": (("ours",), "step: with checkpoints in memory"),
@@ -146,6 +147,8 @@ def jobs_for(workload: str, peers: list[str], scale: float) -> list[Job]:
     match workload:
         case "import":
             return ours(workload) + others(workload, ["floor", *peers])
+        case "fan":
+            return ours(workload, [*loops, "waiting"]) + others(workload, ["floor", *peers])
         case _ if workload in COMPARISONS:
             return ours(workload, loops) + others(workload, ["floor", *peers])
         case "growth":

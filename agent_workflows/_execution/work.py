@@ -1,5 +1,8 @@
 """One stretch of supersteps in process: how its deliveries run side by side, and how it is cut short."""
 
+from collections import deque
+from contextvars import Context, copy_context
+
 import anyio
 
 from agent_workflows._errors import CheckpointStoreError
@@ -62,7 +65,11 @@ class Work:
         return self.scope.cancel_called and self.step.sink is self._events
 
     async def deliver_all(self, planned: Plan) -> list[Outcome]:
-        step = self.step
+        """A task costs more than most deliveries, so one task takes them in turn for as long as none waits.
+
+        As soon as one does, or leaves a context variable changed, each of the rest gets a task of its own.
+        """
+        step, waiting = self.step, deque(planned.deliveries.items())
         outcomes: dict[Node, Outcome] = {}
 
         async def deliver_one(node: Node, envelopes: list[Envelope]) -> None:
@@ -70,12 +77,27 @@ class Work:
             if len(outcomes) == len(planned.deliveries):
                 self.protect()  # the reader may see the last output, and leave, before the group is joined
 
+        async def deliver_in_turn() -> None:
+            group.start_soon(spread)  # which cannot begin until this task waits or ends
+            variables = copy_context()
+            while waiting and _is_current(variables):
+                await deliver_one(*waiting.popleft())
+
+        async def spread() -> None:
+            while waiting:
+                group.start_soon(deliver_one, *waiting.popleft())
+
         step.shared = True
         async with anyio.create_task_group() as group:
-            for node, envelopes in planned.deliveries.items():
-                group.start_soon(deliver_one, node, envelopes)
+            group.start_soon(deliver_in_turn)
         step.shared = False
         return [outcomes[node] for node in planned.deliveries if node in outcomes]
+
+
+def _is_current(variables: Context) -> bool:
+    """By identity, because a user's value may have any `__eq__`."""
+    now = copy_context()
+    return len(now) == len(variables) and all(name in now and now[name] is value for name, value in variables.items())
 
 
 def hung_store(session_id: str) -> CheckpointStoreError:

@@ -2,6 +2,8 @@
 
 from contextlib import AsyncExitStack
 
+from anyio.lowlevel import checkpoint
+
 from agent_workflows import (
     CheckpointManager,
     ExecutionEnvironment,
@@ -60,6 +62,12 @@ class Worker(Node):
         await context.send_message(self.case.increment(message + int(self.id)))
 
 
+class WaitingWorker(Worker):
+    async def handle(self, message: int, context: WorkflowContext) -> None:
+        await checkpoint()
+        await super().handle(message, context)
+
+
 @yields_output(int)
 class Join(Executor[list[int]]):
     async def handle(self, message: list[int], context: WorkflowContext) -> None:
@@ -75,7 +83,8 @@ def build_loop(case: Case) -> Workflow:
 
 def build_fan(case: Case) -> Workflow:
     split, join = Split("split", case), Join("join")
-    workers = [Worker(str(index), case) for index in range(case.size)]
+    kind = WaitingWorker if "waiting" in case.options else Worker
+    workers = [kind(str(index), case) for index in range(case.size)]
     builder = WorkflowBuilder(split).add_fan_out_edge(split, workers)
     return builder.add_fan_in_barrier_edge(workers, join, collect=True).with_output_from(join).build()
 
