@@ -87,7 +87,6 @@ from agent_workflows._graph.function_executor import FunctionExecutor
 from agent_workflows._graph.options import ExecutorOptions, RetryPolicy, StatefulExecutorOptions
 from agent_workflows._graph.protocol import PortBinding, ProtocolBuilder, ProtocolDescriptor, RouteBuilder
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort, RequestPortInfo
-from agent_workflows._graph.stateful import AggregatingExecutor, StatefulExecutor, StreamingAggregators
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._open_environment import open_environment
 from agent_workflows._secret import SecretString
@@ -198,11 +197,22 @@ if TYPE_CHECKING:
     from agent_workflows._checkpoints.changes import CheckpointChange
     from agent_workflows._checkpoints.survey import CheckpointSummary
     from agent_workflows._checkpoints.view import CheckpointView
+    from agent_workflows._graph.stateful import AggregatingExecutor, StatefulExecutor, StreamingAggregators
 else:
+    # These are slow to import, and many programs never use them.
+    _ON_FIRST_USE = {
+        "AggregatingExecutor": "_graph.stateful",
+        "CheckpointChange": "_checkpoints.changes",
+        "CheckpointSummary": "_checkpoints.survey",
+        "CheckpointView": "_checkpoints.view",
+        "StatefulExecutor": "_graph.stateful",
+        "StreamingAggregators": "_graph.stateful",
+    }
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_ON_FIRST_USE})
 
     def __getattr__(name: str) -> object:
-        # On first use, because they bring the whole codec with them.
-        modules = {"CheckpointChange": "changes", "CheckpointSummary": "survey", "CheckpointView": "view"}
-        if name not in modules:
+        if name not in _ON_FIRST_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}._checkpoints.{modules[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)

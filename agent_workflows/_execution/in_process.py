@@ -1,8 +1,7 @@
 """The environments that run in this process, and .NET's shortcuts to them."""
 
-import contextlib
 import copy
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import ClassVar, Self
 
 from agent_workflows._checkpoints.manager import CheckpointManager
@@ -51,31 +50,30 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
         return changed
 
     async def _start(self, workflow: Workflow, session_id: str, inputs: Sequence[object], complete: bool) -> RunHandle:
-        async with self._opening(workflow, session_id) as run:
+        async def send_inputs(run: LocalRun) -> None:
             for input in inputs:
                 await run.send(await run.runtime.first_messages(input, complete), (), None)
-        return run
+
+        return await self._open(workflow, session_id, send_inputs)
 
     async def _resume(self, workflow: Workflow, checkpoint: CheckpointInfo) -> RunHandle:
-        async with self._opening(workflow, checkpoint.session_id) as run:
-            await run.open_at(checkpoint)
-        return run
+        return await self._open(workflow, checkpoint.session_id, lambda run: run.open_at(checkpoint))
 
     async def _attach(self, workflow: Workflow, session_id: str) -> RunHandle:
-        async with self._opening(workflow, session_id) as run:
-            await run.open_at(None)
-        return run
+        return await self._open(workflow, session_id, lambda run: run.open_at(None))
 
-    @contextlib.asynccontextmanager
-    async def _opening(self, workflow: Workflow, session_id: str) -> AsyncIterator[LocalRun]:
+    async def _open(
+        self, workflow: Workflow, session_id: str, begin: Callable[[LocalRun], Awaitable[None]]
+    ) -> LocalRun:
         concurrent = workflow._derive(Ownership).is_shareable if self._concurrent is None else self._concurrent
         run = LocalRun(workflow, session_id, self._owner, self._manager, lockstep=self._lockstep, concurrent=concurrent)
         run.take_workflow()
         try:
-            yield run
+            await begin(run)
         except BaseException:
             await run.abandon()
             raise
+        return run
 
 
 def _environment(*, lockstep: bool = False, concurrent: bool | None = False) -> InProcessExecutionEnvironment:

@@ -197,8 +197,9 @@ class LocalRun(StepLoop):
         if self._trail is not None:
             for answer in answers:
                 self._trail.history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
-        for id in self._unseen.keys() & {answer.request_id for answer in answers}:
-            self.events.unread.remove(self._unseen.pop(id))
+        for answer in answers:
+            if answer.request_id in self._unseen:
+                self.events.unread.remove(self._unseen.pop(answer.request_id))
         if answers or messages:
             inputs = [*answers, *map(Input, messages)]
             self._inputs += inputs if self._tracing is None else map(self._tracing.stamp, inputs)

@@ -18,7 +18,6 @@ from agent_workflows._graph.message_types import TypeSpec
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.port_executor import PortExecutor
 from agent_workflows._graph.requests import RequestPort
-from agent_workflows._graph.stateful import AggregatingExecutor
 
 if TYPE_CHECKING:
     from agent_workflows._graph.workflow import Workflow
@@ -169,6 +168,8 @@ def bind_as_executor(
     `threadsafe` lets concurrent runs share it. Raises `ProtocolError` for another signature.
     """
     if callable(function) and _is_aggregator(function):
+        from agent_workflows._graph.stateful import AggregatingExecutor
+
         return AggregatingExecutor(id, function, options, threadsafe, message_type=message_type).bind_executor()
     return FunctionExecutor[Any, Any](
         id, function, options, sent_message_types, output_types, threadsafe, message_type=message_type

@@ -67,7 +67,7 @@ class Runtime:
         if node not in self.instances:
             binding = node.binding
             made = binding.factory(self.session_id) if binding.factory else None
-            if inspect.isawaitable(made):
+            if not binding.is_shared_instance and inspect.isawaitable(made):
                 done = self._creating[node] = anyio.Event()
                 try:
                     made = await made
