@@ -8,6 +8,9 @@ from agent_workflows._graph.events import RequestInfoEvent, WorkflowEvent
 from agent_workflows._graph.requests import ExternalRequest
 
 MAX_UNREAD_EVENTS = 100_000
+# How long a run, or its reader, may keep the event loop to itself, in seconds. They get the same, so that a reader
+# that is quicker than its run never falls behind.
+TIME_SLICE = 0.001
 
 
 class Signal:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from time import perf_counter
 from typing import Any, Self
 
 import anyio
@@ -10,13 +11,14 @@ from anyio.abc import TaskGroup
 
 from agent_workflows._checkpoints.session_log import check_info
 from agent_workflows._errors import RunEndedError, RunStateError
+from agent_workflows._execution.event_queue import TIME_SLICE
 from agent_workflows._execution.handle import RunHandle, RunStatus
 from agent_workflows._graph.builder import flatten
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 
-_EVENTS_BETWEEN_YIELDS = 512
+_EVENTS_PER_CLOCK_READING = 64
 
 
 class _Serving:
@@ -52,6 +54,7 @@ class _Watch:
         self._block = block
         self._begun = self._over = False
         self._budget = 0
+        self._yield_at = 0.0
 
     def __aiter__(self) -> Self:
         return self
@@ -67,15 +70,17 @@ class _Watch:
             await handle.begin_watch()
             self._begun = True
         events.room.notify()
-        if events.unread:
+        if events.unread and perf_counter() >= self._yield_at:
             await anyio.lowlevel.checkpoint()
+            self._yield_at = perf_counter() + TIME_SLICE
         while not self._over and handle.serving:
             if events.unread:
-                self._budget = _EVENTS_BETWEEN_YIELDS
+                self._budget = _EVENTS_PER_CLOCK_READING
                 return events.unread.popleft()
             if handle.watch_is_over(self._block):
                 break
             await events.news.wait()
+            self._yield_at = perf_counter() + TIME_SLICE
         self._over = True
         raise StopAsyncIteration
 

@@ -6,7 +6,7 @@ import anyio
 import anyio.lowlevel
 
 from agent_workflows._errors import CheckpointError
-from agent_workflows._execution.event_queue import Signal
+from agent_workflows._execution.event_queue import TIME_SLICE, Signal
 from agent_workflows._execution.handle import RunHandle
 from agent_workflows._execution.trail import Trail
 from agent_workflows._execution.work import SAVE_DEADLINE, Work, hung_store
@@ -22,9 +22,6 @@ from agent_workflows._kernel.deliver import deliver
 from agent_workflows._kernel.plan import plan
 from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import REQUESTS, Snapshot, new_branch
-
-# How long the run may keep the event loop to itself between supersteps, in seconds.
-TIME_SLICE = 0.002
 
 
 class StepLoop(RunHandle):
