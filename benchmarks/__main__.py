@@ -26,7 +26,6 @@ from benchmarks.results import Results
 from benchmarks.tables import markdown
 
 FAR_SLOWER = 1.5
-FURTHER_REPEATS = 3
 LONG_SECONDS = 8
 TIMEOUT_SECONDS = 600
 ALSO_USED = ["langgraph-checkpoint-sqlite", "trio", "attrs", "msgpack", "temporalio"]
@@ -97,8 +96,6 @@ def run_rounds(results: Results, jobs: list[Job], compared: set[Job], repeats: i
                 )
             results.notes += [f"Ran once, as it is long: `{' '.join(job.arguments)}`." for job in jobs if job in long]
             jobs = [job for job in jobs if job not in slower | long]
-        if number == FURTHER_REPEATS:
-            jobs = [job for job in jobs if job in compared]
     return succeeded
 
 
@@ -106,9 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="with no names, only us and the floor")
-    parser.add_argument(
-        "--repeats", type=int, default=5, help=f"default 5; at most {FURTHER_REPEATS} for what the peers do not run"
-    )
+    parser.add_argument("--repeats", type=int, default=5, help="default 5")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size; the targets are set for 1")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample here")
     args = parser.parse_args()
