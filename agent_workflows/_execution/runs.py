@@ -18,8 +18,6 @@ from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 
-_EVENTS_PER_CLOCK_READING = 64
-
 
 class _Serving:
     """Owns the handle's task. The block's own exception never enters the task group, so it leaves as itself."""
@@ -53,7 +51,6 @@ class _Watch:
         self._events = handle.events
         self._block = block
         self._begun = self._over = False
-        self._budget = 0
         self._yield_at = 0.0
 
     def __aiter__(self) -> Self:
@@ -61,27 +58,24 @@ class _Watch:
 
     async def __anext__(self) -> WorkflowEvent:
         handle, events = self._handle, self._events
-        if self._budget and events.unread and handle.serving:
-            self._budget -= 1
+        if events.unread and perf_counter() < self._yield_at and handle.serving:
             return events.unread.popleft()
-        self._budget = 0
         if not self._begun:
             _check_watchable(handle)
             await handle.begin_watch()
             self._begun = True
         events.room.notify()
-        if events.unread and perf_counter() >= self._yield_at:
+        if events.unread:
             await anyio.lowlevel.checkpoint()
             self._yield_at = perf_counter() + TIME_SLICE
         while not self._over and handle.serving:
             if events.unread:
-                self._budget = _EVENTS_PER_CLOCK_READING
                 return events.unread.popleft()
             if handle.watch_is_over(self._block):
                 break
             await events.news.wait()
             self._yield_at = perf_counter() + TIME_SLICE
-        self._over = True
+        self._over, self._yield_at = True, 0.0
         raise StopAsyncIteration
 
     async def aclose(self) -> None:

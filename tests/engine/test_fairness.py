@@ -48,7 +48,7 @@ async def test_a_quick_reader_keeps_up_with_a_quick_run(clock):
     assert max(behind) < 1600  # three time slices
 
 
-@pytest.mark.parametrize(("step_costs", "event_costs"), [(10, 0), (0, 10)])
+@pytest.mark.parametrize(("step_costs", "event_costs"), [(10, 0), (0, 10), (0, 400)])
 async def test_neither_a_run_nor_its_reader_keeps_other_tasks_out(clock, step_costs, event_costs):
     turns = [0]
 
