@@ -13,7 +13,9 @@ from typing import Any
 import anyio
 
 ON_DISK = {"loop_disk", "chat", "resume"}
+SAVING = {*ON_DISK, "loop_memory"}
 STEPS_PER_SHORT_RUN = 5
+MESSAGE_BYTES = 1000
 
 
 @dataclass
@@ -65,7 +67,11 @@ class Case:
 
     def message(self, index: int) -> Message | FrozenMessage:
         self.calls += 1
-        return self.message_class("assistant", random.Random(index).randbytes(500).hex())
+        return self.message_class("assistant", random.Random(index).randbytes(MESSAGE_BYTES // 2).hex())
+
+    def check_checkpoints(self, count: int) -> None:
+        if count < self.limit:
+            raise WrongResult(f"Checkpoints: expected one for each of {self.limit} steps, found {count}.")
 
     @contextmanager
     def timed(self) -> Iterator[None]:

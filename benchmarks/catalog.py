@@ -77,7 +77,7 @@ PEERS = [name for name in ENGINES if name not in ("ours", "floor")]
 OPTIONS = {
     "trio": (("ours", "floor"), "run on trio"),
     "frozen": (("ours",), "chat: a frozen message class"),
-    "waiting": (("ours",), "fan: each worker yields to the event loop once, and so needs a task of its own"),
+    "waiting": (("ours", "floor"), "fan: each worker yields to the event loop once, and so needs a task of its own"),
     "idle": (("ours",), "step: among SIZE idle executors"),
     "keys": (("ours",), "step: beside SIZE untouched state keys"),
     "checkpoints": (("ours",), "step: with checkpoints in memory"),
@@ -87,11 +87,15 @@ OPTIONS = {
     "blocking": (("langgraph",), "stream() and SqliteSaver in place of their async twins"),
     "delta": (("langgraph",), "chat: keep the history in a DeltaChannel"),
     "sparse": (("langgraph",), "chat: with delta, a snapshot every 10,000 updates in place of 100"),
+    "nodes": (("pydantic_graph",), "loop, many: BaseNode classes in place of steps and decisions"),
     "send": (("langgraph",), "fan: one node and SIZE Sends in place of SIZE nodes"),
 }
 _CONFIGURATIONS = {
     ("floor", "loop_disk"): ["", "thread"],
     ("floor", "chat"): ["", "thread"],
+    ("floor", "fan"): ["", "waiting"],
+    ("pydantic_graph", "loop"): ["", "nodes"],
+    ("pydantic_graph", "many"): ["", "nodes"],
     ("langgraph", "loop"): ["", "blocking"],
     ("langgraph", "loop_memory"): ["", "blocking"],
     ("langgraph", "loop_disk"): ["", "blocking"],

@@ -22,6 +22,12 @@ class Results:
     def median(self, job: Job, figure: str = "wall_s") -> float:
         return statistics.median(sample[figure] for sample in self.samples[job])
 
+    def best(self, job: Job, figure: str = "wall_s") -> float:
+        return min(sample[figure] for sample in self.samples[job])
+
+    def worst(self, job: Job, figure: str) -> float:
+        return max(sample[figure] for sample in self.samples[job])
+
     def jobs(self, workload: str, *engines: str) -> list[Job]:
         return [job for job in self.samples if job.workload == workload and job.engine in engines]
 

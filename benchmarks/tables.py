@@ -25,6 +25,13 @@ def _megabytes(count: float) -> str:
     return f"{count / 1e6:.2f} MB"
 
 
+def _ratio(results: Results, job: Job, base: Job, figure: str = "wall_s") -> str:
+    """Of the medians, and of the best runs, which a noisy machine disturbs less."""
+    return "{:.2f}x ({:.2f}x)".format(
+        *(pick(job, figure) / pick(base, figure) for pick in (results.median, results.best))
+    )
+
+
 def _verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
@@ -48,8 +55,8 @@ def _targets(results: Results) -> Rows:
             duration(results.median(trio)) if trio else "-",
             f"{rival.title}, {duration(results.median(rival))}" if rival else "-",
             duration(results.median(floor)) if floor else "-",
-            f"{results.median(rival) / time:.2f}x" if rival else "-",
-            f"{time / results.median(floor):.2f}x" if floor else "-",
+            _ratio(results, rival, ours) if rival else "-",
+            _ratio(results, ours, floor) if floor else "-",
             target,
             on_trio,
         ]
@@ -79,7 +86,7 @@ def _growth(results: Results) -> Rows:
                     sizes,
                     show(before),
                     show(after),
-                    f"{growth:.1f}x",
+                    _ratio(results, large, small, figure),
                     _verdict(growth <= GROWTH_AT_TEN_TIMES),
                 ]
 
@@ -90,7 +97,8 @@ def _steps(results: Results) -> Rows:
         for option, title in ("idle", "among {:,} idle executors"), ("keys", "beside {:,} untouched keys"):
             if option in job.options and (small := results.ours("step", *job.options[1:])):
                 base, cost = results.median(small, "step_s"), results.median(job, "step_s")
-                costs = [duration(base), duration(cost), f"{cost / base:.2f}x", _verdict(cost <= base * SAME_COST)]
+                ratio = _ratio(results, job, small, "step_s")
+                costs = [duration(base), duration(cost), ratio, _verdict(cost <= base * SAME_COST)]
                 yield [title.format(job.size), "in memory" if small.options else "none", *costs]
 
 
@@ -112,14 +120,14 @@ def _memory(results: Results) -> Rows:
 
 
 def _delays(results: Results, job: Job) -> list[str]:
-    return [duration(results.median(job, figure)) for figure in ("typical_s", "longest_s")]
+    return [duration(results.median(job, "typical_s")), duration(results.worst(job, "longest_s"))]
 
 
 def _fairness(results: Results) -> Rows:
     yield ["Delay", "Loop", "Median", "Longest", f"Within {duration(PROMPT_SECONDS)}"]
     for workload, title in ("neighbour", "A neighbouring task's timer"), ("cancel", "Cancelling"):
         for job in results.jobs(workload, "ours"):
-            met = results.median(job, "longest_s") <= PROMPT_SECONDS
+            met = results.worst(job, "longest_s") <= PROMPT_SECONDS
             yield [title, "trio" if job.options else "asyncio", *_delays(results, job), _verdict(met)]
 
 
@@ -182,6 +190,6 @@ def markdown(results: Results) -> str:
     }
     tables = {title: list(rows) for title, rows in sections.items()}
     parts = [f"## {title}\n\n{_table(rows)}" for title, rows in tables.items() if len(rows) > 1]
-    if results.notes:
-        parts.append("## Notes\n\n" + "\n".join(f"- {note}" for note in results.notes))
+    notes = ["A ratio is of medians, and in brackets of each side's best run.", *results.notes]
+    parts.append("## Notes\n\n" + "\n".join(f"- {note}" for note in notes))
     return "\n\n".join(parts) + "\n"

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks.case import ON_DISK, Case
+from benchmarks.case import MESSAGE_BYTES, ON_DISK, Case, WrongResult
 from benchmarks.catalog import ENGINES, OPTIONS, PROBES, ROOT, SIZES, SMALLEST_SIZE, Job
 
 NO_TELEMETRY = {
@@ -44,6 +44,8 @@ def measure(job: Job, profiler: cProfile.Profile | None = None) -> dict[str, flo
         anyio.run(run, case, backend="trio" if "trio" in job.options else "asyncio")
         if job.workload in ON_DISK:
             case.figures["stored_bytes"] = sum(path.stat().st_size for path in case.directory.iterdir())
+    if job.workload == "chat" and case.figures["stored_bytes"] < job.size * MESSAGE_BYTES:
+        raise WrongResult("The store is too small to hold the messages.")
     return case.figures
 
 

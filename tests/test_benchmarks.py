@@ -1,5 +1,6 @@
 """The benchmarks do the work that they time and judge it rightly. Nothing here is timed, and no peer is needed."""
 
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -33,6 +34,13 @@ def test_a_wrong_result_is_refused(engine, workload, monkeypatch):
         measure(Job(engine, workload, SMALLEST_SIZE))
 
 
+def test_a_history_that_was_not_stored_is_refused(monkeypatch):
+    message = Case.message
+    monkeypatch.setattr(Case, "message", lambda case, index: replace(message(case, index), content=""))
+    with pytest.raises(WrongResult, match="too small"):
+        measure(Job("ours", "chat", 100))
+
+
 def results_of(workload, times):
     samples = {
         Job(name.split()[0], workload, SIZES[workload], tuple(name.split()[1:])): [{"wall_s": each} for each in seconds]
@@ -57,6 +65,13 @@ def test_a_target_is_judged_by_medians_against_the_fastest_configuration(workloa
     title = COMPARISONS[workload].title.format(SIZES[workload])
     (row,) = [line for line in markdown(results_of(workload, times)).splitlines() if line.startswith(f"| {title}")]
     assert [cell.strip() for cell in row.split("|")[-3:-1]] == verdicts
+
+
+def test_the_longest_delay_is_the_longest_of_any_run():
+    runs = [{"typical_s": 0.001, "longest_s": longest} for longest in (0.002, 0.03, 0.002)]
+    table = markdown(Results({}, ["cancel"], 1, {Job("ours", "cancel", SIZES["cancel"]): runs}))
+    (row,) = [line for line in table.splitlines() if line.startswith("| Cancelling")]
+    assert [cell.strip() for cell in row.split("|")[-4:-1]] == ["1.0 ms", "30.0 ms", "MISSED"]
 
 
 def test_saved_results_draw_bars_in_proportion(tmp_path):

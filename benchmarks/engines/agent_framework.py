@@ -5,7 +5,7 @@ from typing import Any
 import agent_framework as af
 from agent_framework import Executor, WorkflowBuilder, WorkflowContext, handler
 
-from benchmarks.case import ON_DISK, Case, Message
+from benchmarks.case import ON_DISK, SAVING, Case, Message
 
 
 async def main(case: Case) -> None:
@@ -67,3 +67,5 @@ async def main(case: Case) -> None:
 
     builds = {"fan": build_fan, "many": lambda: [build_loop() for _ in range(case.size)]}
     await case.measure(builds.get(case.workload, build_loop), run)
+    if case.workload in SAVING:
+        case.check_checkpoints(len(await storage.list_checkpoint_ids(workflow_name="loop")))

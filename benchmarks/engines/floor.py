@@ -71,12 +71,16 @@ async def main(case: Case) -> None:
         results: list[int] = []
 
         async def work(index: int) -> None:
+            await checkpoint()
             results.append(await node(index))
 
         await checkpoint()
-        async with anyio.create_task_group() as group:  # Workers may wait for each other, so each needs a task.
+        async with anyio.create_task_group() as group:
             for index in range(case.size):
-                group.start_soon(work, index)
+                if "waiting" in case.options:
+                    group.start_soon(work, index)
+                else:
+                    results.append(await node(index))
         await checkpoint()
         return sum(results)
 

@@ -13,7 +13,11 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
-from benchmarks.case import ON_DISK, Case, Message
+from benchmarks.case import ON_DISK, SAVING, Case, Message
+
+
+async def count(items: AsyncIterator[Any]) -> int:
+    return sum([1 async for _ in items])
 
 
 async def main(case: Case) -> None:
@@ -94,3 +98,6 @@ async def main(case: Case) -> None:
 
     async with open_saver() as saver:
         await case.measure(build_fan if case.workload == "fan" else build_loop, run)
+        if case.workload in SAVING:
+            thread = {"configurable": {"thread_id": "1"}}
+            case.check_checkpoints(sum(1 for _ in saver.list(thread)) if blocking else await count(saver.alist(thread)))
