@@ -104,9 +104,9 @@ export class SessionPage {
 
   async #respond(answer) {
     const { at, sequence_numbers } = this.#state;
+    this.history.followHead(); // now, or a slow reply would undo a choice made meanwhile
     try {
       await post("respond", this.address, { ...answer, at, sequence_number: sequence_numbers[1] });
-      this.history.followHead();
     } finally {
       this.shell.refresh();
     }
