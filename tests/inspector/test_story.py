@@ -64,8 +64,8 @@ def test_a_killed_approval_is_answered_taken_back_answered_the_other_way_and_com
 
         answer(page, "Yes", "fine")
         expect(page.locator("article .notice")).to_have_text("Last output Paid 1500.00 to employee-a.")
-        # The history is read apart from the rest, and its new rows push the old ones down.
-        expect(page.get_by_role("region", name="History")).to_contain_text("4 checkpoints")
+        # The history is polled apart, and a click on the row that it still marks as the head would follow the head.
+        expect(page.get_by_role("option", name="step 3, finished, head")).to_be_visible()
 
         page.get_by_role("option", name="step 1, waits for Approver").click()
         expect(page.get_by_role("img", name="Approver, waiting")).to_be_visible()
