@@ -14,6 +14,8 @@ from tests.parity.player import STARTS
 
 # The parts of step info that .NET gets wrong.
 _UNTRUE = ("sending", "external", "activated", "instantiated")
+# These return while the run works in the background.
+_DO_NOT_WAIT = {"stream", "resume_stream", "send", "respond", "restore"}
 
 
 def fingerprint(trace):
@@ -110,9 +112,22 @@ def _explain(expected, actual):
     return "\n".join(lines)
 
 
+def with_calls_deferred(actions, segments):
+    """Whether an agent is called before an action that does not wait returns is timing. The call counts to the next."""
+    deferred, calls = [], {}
+    for action, segment in zip(actions, map(dict, segments), strict=True):
+        for agent, more in segment.pop("agent_calls", {}).items():
+            calls[agent] = calls.get(agent, []) + more
+        if calls and action["do"] not in _DO_NOT_WAIT:
+            segment["agent_calls"], calls = calls, {}
+        deferred.append(segment)
+    return deferred
+
+
 def check(trace, mode, segments):
     """Raises AssertionError at the first action whose segment is not as it should be."""
     exact, recording = exact_values(trace, mode.lockstep), rewritten(trace, mode.lockstep)
+    recording, segments = (with_calls_deferred(trace["actions"], each) for each in (recording, segments))
     unreported = False
     for index, (predicted, departures) in enumerate(predictions(trace, mode.lockstep)):
         action, order = trace["actions"][index], trace.get("order", "exact")

@@ -145,3 +145,13 @@ def test_another_folder_of_recordings_is_replayed(tmp_path):
         [*command, "-k", "a_replay_gives and off_thread and trio"], cwd=HERE.parents[1], capture_output=True, text=True
     )
     assert "1 failed, 1 passed" in done.stdout, done.stdout + done.stderr
+
+
+async def test_an_agent_may_be_called_before_a_send_returns_but_not_before_it_is_sent(tmp_path, request):
+    trace = load("agent_turn_token")
+    mode, segments = await replay(trace, Lockstep, tmp_path, request)
+    segments[8]["agent_calls"] = segments[9].pop("agent_calls")
+    check(trace, mode, segments)
+    segments[7]["agent_calls"] = segments[8].pop("agent_calls")
+    with pytest.raises(AssertionError, match="Action 7"):
+        check(trace, mode, segments)
