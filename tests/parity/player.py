@@ -123,6 +123,12 @@ class Player:
             await let_others_run()
         return seen == len(self.segment.get("events", ())) and await self.run.get_status() in waiting
 
+    async def _let_live_events_arrive(self):
+        """A durable environment stores them, which takes real time that the scenario's clock does not see."""
+        seen = None
+        while self.mode.patience and seen != (seen := len(self.segment.get("events", ()))):
+            await anyio.sleep(self.mode.patience * 5)
+
     # Names for checkpoints, requests and events
 
     def _number(self, checkpoint):
@@ -247,6 +253,7 @@ class Player:
 
         async def cancel():
             await self.stage.clock.advance(action["after_ms"], has_nothing_to_do)
+            await self._let_live_events_arrive()
             await run.cancel_run()
 
         async with anyio.create_task_group() as group:
