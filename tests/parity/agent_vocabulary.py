@@ -1,6 +1,8 @@
-"""The agents, orchestrations and chat values of the recordings. README.md gives the contract."""
+"""The agents and orchestrations of the recordings.
 
-from collections.abc import Sequence
+A durable worker builds the workflow again whenever it likes, so call logs and scripts' places live in `stage.notes`.
+A place is keyed by `stage.builds`, so a script starts afresh with each `build` action, not with each call of a factory.
+"""
 
 from agent_workflows.agents import (
     AgentResponse,
@@ -8,60 +10,12 @@ from agent_workflows.agents import (
     AgentWorkflowBuilder,
     AIAgent,
     AIAgentHostOptions,
-    ChatMessage,
     ChatRole,
-    ErrorContent,
     FunctionCallContent,
-    FunctionResultContent,
     RoundRobinGroupChatManager,
-    TextContent,
-    TurnToken,
     as_ai_agent,
 )
-from tests.parity.values import ScenarioError, evaluate
-
-TYPES = {"ChatMessage": ChatMessage, "messages": Sequence[ChatMessage], "TurnToken": TurnToken}
-OPERATORS = {
-    "user": lambda text: ChatMessage(ChatRole.USER, text),
-    "messages": lambda *messages: list(messages),
-    "turn": TurnToken,
-}
-REASONS = [("workflow does not accept a message list and a turn token", "ProtocolError", "TurnToken")]
-
-
-def text(value):
-    if isinstance(value, list):
-        return "|".join(message.text for message in value)
-    return value.text if isinstance(value, ChatMessage) else NotImplemented
-
-
-def encode(value):
-    if isinstance(value, TurnToken):
-        return {"turn": value.emit_events}
-    # .NET passes the concurrent orchestration's replies as bare lists. Ours also say whose they are.
-    if isinstance(value, AgentResponse) or type(value).__name__ == "ConcurrentReply":
-        return [encode(message) for message in value.messages]
-    if not isinstance(value, ChatMessage | AgentResponseUpdate):
-        return NotImplemented
-    other = [_other(content) for content in value.contents if not isinstance(content, TextContent)]
-    return {"role": str(value.role), "author": value.author_name, "text": value.text} | (
-        {"other": other} if other else {}
-    )
-
-
-def _other(content):
-    match content:
-        case FunctionCallContent(name=name):
-            return ["call", name]
-        case FunctionResultContent(result=result):
-            return ["result", result]
-        case ErrorContent(message=message):
-            withheld = message == "The workflow failed."
-            return [
-                "error",
-                {"kind": "ErrorContent", "reason": "generic error text, details withheld" if withheld else message},
-            ]
-    return [type(content).__name__]
+from tests.parity.values import ScenarioError, encode, evaluate
 
 
 class ScriptedAgent(AIAgent):
@@ -159,7 +113,7 @@ async def _stream(player, action):
     player.segment["result"] = [encode(update) async for update in updates if update.contents]
 
 
-ACTIONS = {
+AGENT_ACTIONS = {
     "as_agent": _as_agent,
     "agent_new_session": _new_session,
     "agent_reload_session": _reload_session,

@@ -4,11 +4,11 @@ import copy
 import functools
 import hashlib
 import json
+import re
 from pathlib import Path
 
 from tests.parity.differences import ERRORS, recorded_for, rewritten
 from tests.parity.errors import RaisedTogether, translate
-from tests.parity.hooks import hook, uses_agents
 from tests.parity.model import Model
 from tests.parity.player import STARTS
 
@@ -16,6 +16,14 @@ from tests.parity.player import STARTS
 _UNTRUE = ("sending", "external", "activated", "instantiated")
 # These return while the run works in the background.
 _DO_NOT_WAIT = {"stream", "resume_stream", "send", "respond", "restore"}
+_AGENT_WORDS = re.compile(
+    r'"kind": "agent"|"orchestration":|"do": "(as_agent|agent_\w+)"|\["(user|turn|messages)"[,\]]'
+    r'|"(ChatMessage|TurnToken)"|: "messages"'
+)
+
+
+def _uses_agents(trace):
+    return bool(_AGENT_WORDS.search(json.dumps([trace["graph"], trace.get("other_graphs"), trace["actions"]])))
 
 
 def fingerprint(trace):
@@ -34,7 +42,7 @@ def exact_values(trace, lockstep):
 
 
 def predictions(trace, lockstep):
-    if uses_agents(trace):
+    if _uses_agents(trace):
         return [(None, [])] * len(trace["actions"])
     model = Model(trace, lockstep)
     return [model.predict(*pair) for pair in zip(trace["actions"], recorded_for(trace, lockstep), strict=True)]
@@ -135,8 +143,6 @@ def check(trace, mode, segments):
         if departures:
             expected, source = predicted, f"our rules ({'; '.join(departures)})"
             order = "per_executor" if order == "exact" else order
-        if uses_agents(trace) and hook("adjust"):
-            hook("adjust")(trace, index, expected, actual)
         replaced = exact.get(index, {})
         expected = {key: value for key, value in (expected | replaced).items() if replaced.get(key, "") is not None}
         if action["do"] in STARTS and "error" not in actual:

@@ -5,7 +5,6 @@ import re
 import attrs
 
 import agent_workflows
-from tests.parity.hooks import hook
 
 # A reason, our class, and what our message must say. Each group of the reason must be in the message too.
 _REASONS = [
@@ -27,6 +26,7 @@ _REASONS = [
     (r"not safe for concurrent runs: (.*)", "WorkflowOwnershipError", "not safe for concurrent runs"),
     (r"shared executors could not be reset", "WorkflowOwnershipError", "could not be reset"),
     (r"no pending request has that id", "UnknownRequestError", ""),
+    (r"workflow does not accept a message list and a turn token", "ProtocolError", "TurnToken"),
     (r"request has another answer", "RequestAlreadyAnsweredError", ""),
     (r"value is not of the response type of the port", "InvalidResponseError", ""),
     (r"state key (.*) is not an? (.*)", "StateTypeError", ""),
@@ -87,7 +87,7 @@ def translate(error):
         return translate(error["cause"])
     if kind == "ScenarioError":
         return Raised(kind, (rf"\A{re.escape(reason)}\Z",))
-    for pattern, name, phrase in [*_REASONS, *hook("REASONS", ())]:
+    for pattern, name, phrase in _REASONS:
         if found := re.fullmatch(pattern, reason):
             words = [word for group in found.groups() for word in group.split(", ")]
             return Raised(name, (re.escape(phrase), *(rf"(?<!\w){re.escape(word)}(?!\w)" for word in words)))

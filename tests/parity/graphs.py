@@ -18,8 +18,8 @@ from agent_workflows import (
     WorkflowWarningEvent,
     bind_executor,
 )
+from tests.parity.agent_vocabulary import build_orchestration, make_agent_executor
 from tests.parity.clock import Clock
-from tests.parity.hooks import hook
 from tests.parity.values import Animal, Cat, Dog, ScenarioError, evaluate, type_named
 
 
@@ -173,7 +173,7 @@ def _executor(spec, stage):
         case "placeholder":
             return spec["id"]
         case "agent":
-            return hook("make_agent_executor")(spec, stage)
+            return make_agent_executor(spec, stage)
     if spec.get("saves_count"):
         kind = SavingResettable if spec.get("resettable") else Saving
     else:
@@ -219,7 +219,7 @@ def _add_edge(builder, edge, find):
 
 def build(graph, stage):
     if "orchestration" in graph:
-        return hook("build_orchestration")(graph, stage)
+        return build_orchestration(graph, stage)
     made = {spec.get("ref", spec["id"]): _executor(spec, stage) for spec in graph["executors"]}
 
     def find(names):

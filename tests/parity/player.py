@@ -17,8 +17,8 @@ from agent_workflows import (
     WorkflowError,
     WorkflowOutputEvent,
 )
+from tests.parity.agent_vocabulary import AGENT_ACTIONS, take_agent_calls
 from tests.parity.clock import let_others_run
-from tests.parity.hooks import hook
 from tests.parity.values import ScenarioError, encode, evaluate, name_of
 
 # The recorder's limits, in milliseconds of scenario time.
@@ -59,7 +59,7 @@ class Player:
         self.segment = segment = {"do": name}
         own = getattr(self, f"do_{name}", None)
         try:
-            await (own(action) if own else hook("ACTIONS")[name](self, action))
+            await (own(action) if own else AGENT_ACTIONS[name](self, action))
         except NothingToActOn:
             return {"do": name, "nothing_to_act_on": True}
         except (WorkflowError, ScenarioError) as error:
@@ -68,7 +68,7 @@ class Player:
             name in {"run", "resume_run"} and not segment.keys() & {"error", "timed_out"}
         ):
             await self._report()
-        if hook("take_agent_calls") and (calls := hook("take_agent_calls")(self.stage)):
+        if calls := take_agent_calls(self.stage):
             segment["agent_calls"] = calls
         return segment
 

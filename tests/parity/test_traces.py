@@ -3,7 +3,6 @@ import pytest
 
 from tests.parity.compare import check
 from tests.parity.graphs import Stage
-from tests.parity.hooks import HAS_AGENTS, uses_agents
 from tests.parity.modes import MODES
 from tests.parity.player import Player
 
@@ -17,8 +16,6 @@ async def replay(trace, kind, directory, request):
 
 @pytest.mark.parametrize("mode", MODES)
 async def test_a_replay_gives_what_dotnet_recorded(trace, mode, tmp_path, request):
-    if uses_agents(trace) and not HAS_AGENTS:
-        pytest.skip("needs the agent vocabulary")
     if reason := MODES[mode].cannot_apply(trace):
         pytest.skip(reason)
     check(trace, *await replay(trace, MODES[mode], tmp_path, request))

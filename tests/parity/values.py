@@ -1,11 +1,22 @@
 """The types, expressions and encodings of the recordings."""
 
 import operator
+from collections.abc import Sequence
 
 import attrs
 
 from agent_workflows import ExternalRequest, ExternalResponse
-from tests.parity.hooks import hook
+from agent_workflows.agents import (
+    AgentResponse,
+    AgentResponseUpdate,
+    ChatMessage,
+    ChatRole,
+    ErrorContent,
+    FunctionCallContent,
+    FunctionResultContent,
+    TextContent,
+    TurnToken,
+)
 
 
 @attrs.frozen
@@ -28,15 +39,15 @@ class ScenarioError(Exception):
 
 
 _TYPES = {"str": str, "int": int, "bool": bool, "object": object, "Animal": Animal, "Dog": Dog, "Cat": Cat}
+_TYPES |= {"ChatMessage": ChatMessage, "messages": Sequence[ChatMessage], "TurnToken": TurnToken}
 
 
 def type_named(name):
-    return _TYPES.get(name) or hook("TYPES")[name]
+    return _TYPES[name]
 
 
 def name_of(kind):
-    known = _TYPES | (hook("TYPES") or {})
-    return next((name for name, each in known.items() if each == kind), None) or kind.__name__
+    return next((name for name, each in _TYPES.items() if each == kind), None) or kind.__name__
 
 
 def is_a(value, name):
@@ -50,7 +61,11 @@ def text(value):
         return str(value).lower()
     if isinstance(value, str | int):
         return str(value)
-    return value.name if isinstance(value, Animal) else _by_agents("text", value, repr(value))
+    if isinstance(value, list):
+        return "|".join(message.text for message in value)
+    if isinstance(value, ChatMessage):
+        return value.text
+    return value.name if isinstance(value, Animal) else repr(value)
 
 
 _OPERATORS = {
@@ -64,6 +79,9 @@ _OPERATORS = {
     "Animal": Animal,
     "Dog": Dog,
     "Cat": Cat,
+    "user": lambda text: ChatMessage(ChatRole.USER, text),
+    "messages": lambda *messages: list(messages),
+    "turn": TurnToken,
 }
 
 
@@ -75,7 +93,7 @@ def evaluate(expression, variables=None):
     name, *arguments = expression
     if name == "if":
         return evaluate(arguments[1 if evaluate(arguments[0], variables) else 2], variables)
-    return (_OPERATORS.get(name) or hook("OPERATORS")[name])(*(evaluate(each, variables) for each in arguments))
+    return _OPERATORS[name](*(evaluate(each, variables) for each in arguments))
 
 
 def encode(value):
@@ -88,9 +106,28 @@ def encode(value):
         return {side: encode(value.data), "port": value.port_info.port_id}
     if isinstance(value, list | tuple):
         return [encode(each) for each in value]
-    return _by_agents("encode", value, {"internal": type(value).__name__})
+    if isinstance(value, TurnToken):
+        return {"turn": value.emit_events}
+    # .NET passes the concurrent orchestration's replies as bare lists. Ours also say whose they are.
+    if isinstance(value, AgentResponse) or type(value).__name__ == "ConcurrentReply":
+        return encode(value.messages)
+    if isinstance(value, ChatMessage | AgentResponseUpdate):
+        other = [_other(content) for content in value.contents if not isinstance(content, TextContent)]
+        said = {"role": str(value.role), "author": value.author_name, "text": value.text}
+        return said | ({"other": other} if other else {})
+    return {"internal": type(value).__name__}
 
 
-def _by_agents(name, value, default):
-    result = hook(name)(value) if hook(name) else NotImplemented
-    return default if result is NotImplemented else result
+def _other(content):
+    match content:
+        case FunctionCallContent(name=name):
+            return ["call", name]
+        case FunctionResultContent(result=result):
+            return ["result", result]
+        case ErrorContent(message=message):
+            withheld = message == "The workflow failed."
+            return [
+                "error",
+                {"kind": "ErrorContent", "reason": "generic error text, details withheld" if withheld else message},
+            ]
+    return [type(content).__name__]
