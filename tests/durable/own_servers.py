@@ -38,8 +38,11 @@ class Server:
             assert self._process.poll() is None, f"{self._command[0]} did not start"
             time.sleep(0.2)
 
+    def send(self, number):
+        self._process.send_signal(number)
+
     def crash(self):
-        self._process.send_signal(self._signal)
+        self.send(self._signal)
         self._process.wait()
 
     @contextlib.contextmanager

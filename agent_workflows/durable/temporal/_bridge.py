@@ -142,8 +142,16 @@ class Bridge:
             self._workers.append((worker, asyncio.create_task(worker.run())))
 
     async def _stop_workers(self) -> None:
+        """The host has handed its sessions back by now, so giving up on the SDK loses nothing."""
         workers, self._workers = self._workers, []
-        await asyncio.gather(*(worker.shutdown() for worker, _ in workers), return_exceptions=True)
+        try:
+            # The SDK waits long for a silent server, and the native part of its shutdown can wait for ever.
+            async with asyncio.timeout(_RPC_TIMEOUT.total_seconds()):
+                await asyncio.gather(*(worker.shutdown() for worker, _ in workers), return_exceptions=True)
+        except TimeoutError:
+            logger.warning("Temporal's workers did not stop in time, and are cancelled.")
+        for _, task in workers:
+            task.cancel()
         for result in await asyncio.gather(*(task for _, task in workers), return_exceptions=True):
             if isinstance(result, Exception):
                 logger.error("A Temporal worker failed: %s", result)
