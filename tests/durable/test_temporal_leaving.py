@@ -3,9 +3,11 @@
 import os
 import signal
 import threading
+import time
 
 import anyio
 import pytest
+from anyio.from_thread import BlockingPortal
 from temporalio.bridge.worker import Worker as NativeWorker
 
 from agent_workflows import open_environment
@@ -48,3 +50,27 @@ async def test_with_a_server_that_has_gone_silent(postgres_url, caplog):
     with own_servers.temporal() as server:
         url = f"temporal://127.0.0.1:{server.port}/default?lease=3&max_crashes=1&store={postgres_url}"
         await leave_and_come_back(url, caplog, lambda: server.send(signal.SIGSTOP), lambda: server.send(signal.SIGCONT))
+
+
+async def test_with_work_that_is_on_its_way_to_the_host(temporal_url, monkeypatch):
+    """A portal that closes under a call drops that call's coroutine, with a warning."""
+    url, start, seen = f"{temporal_url}&lease=3&max_crashes=1", BlockingPortal.start_task_soon, []
+
+    def start_late(portal, function, *args, **options):
+        if getattr(function, "func", function).__name__ != "_advance":
+            return start(portal, function, *args, **options)
+        seen.append("coming")
+        time.sleep(0.5)
+        future = start(portal, function, *args, **options)
+        seen.append("taken")
+        return future
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BlockingPortal, "start_task_soon", start_late)
+        async with open_environment(url, [flows.gated]) as environment:
+            await environment.submit(flows.gated(), "s", messages=["go"])
+            await until(lambda: seen)
+    assert seen.count("taken") == seen.count("coming")
+    open_gate("go")
+    async with open_environment(url, [flows.gated]) as environment:
+        assert await outputs_when_idle(environment, "s") == [os.getpid()]

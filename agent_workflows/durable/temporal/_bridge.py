@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -36,9 +37,8 @@ class Server(NamedTuple):
 
 
 class Activities(NamedTuple):
-    """What the host does for Temporal. `portal` leads to the host's loop."""
+    """What the host does for Temporal."""
 
-    portal: BlockingPortal
     advance: Callable[[str], Awaitable[Any]]
     deliver: Callable[[str, str, str], Awaitable[None]]
 
@@ -48,6 +48,7 @@ class Bridge:
 
     _client: Client
     _portal: BlockingPortal
+    _host: BlockingPortal
 
     def __init__(self, server: Server, lease: float) -> None:
         self._server = server
@@ -55,6 +56,7 @@ class Bridge:
         # A host whose loop is blocked does no work, so this loop must not vouch for it.
         self.host_seen_at = time.monotonic()
         self._calls = Workers(16)
+        self._handovers = ThreadPoolExecutor()
         self._thread = contextlib.ExitStack()
         self._workers: list[tuple[Worker, asyncio.Task[None]]] = []
 
@@ -63,8 +65,17 @@ class Bridge:
         self._portal = await self._calls.run(lambda: self._thread.enter_context(start_blocking_portal("asyncio")))
         await self._call(self._connect)
 
-    async def start_workers(self, queues: Sequence[str], activities: Activities) -> None:
-        await self._call(functools.partial(self._start_workers, queues, activities))
+    @contextlib.asynccontextmanager
+    async def working(self, queues: Sequence[str], activities: Activities) -> AsyncIterator[None]:
+        """Activities run as tasks of this block. Those that come after it are refused."""
+        async with BlockingPortal() as self._host:
+            try:
+                await self._call(functools.partial(self._start_workers, queues, activities))
+                yield
+            finally:
+                # A portal that closes under a call drops the call's coroutine.
+                with anyio.CancelScope(shield=True):
+                    await self._calls.run(self._handovers.shutdown)
 
     async def wake(self, workflow_id: str, queue: str, key: str) -> bool:
         """Signal the session's workflow, starting it if none is open. False if the server could not be told."""
@@ -116,11 +127,11 @@ class Bridge:
     async def _start_workers(self, queues: Sequence[str], host: Activities) -> None:
         @activity.defn(name=ADVANCE)
         async def advance(key: str) -> Any:
-            return await self._on_host(host.portal, functools.partial(host.advance, key))
+            return await self._on_host(functools.partial(host.advance, key))
 
         @activity.defn(name=DELIVER)
         async def deliver(key: str, epoch: str, node: str) -> None:
-            await self._on_host(host.portal, functools.partial(host.deliver, key, epoch, node))
+            await self._on_host(functools.partial(host.deliver, key, epoch, node))
 
         for queue in queues:
             worker = Worker(
@@ -156,10 +167,11 @@ class Bridge:
             if isinstance(result, Exception):
                 logger.error("A Temporal worker failed: %s", result)
 
-    async def _on_host(self, portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
+    async def _on_host(self, work: Callable[[], Awaitable[T]]) -> T:
         """Heartbeats tell Temporal that this worker lives, and tell this worker if it has been replaced."""
         try:
-            result = asyncio.wrap_future(await asyncio.to_thread(portal.start_task_soon, work))
+            handover = self._handovers.submit(lambda: self._host.start_task_soon(work))
+            result = asyncio.wrap_future(await asyncio.wrap_future(handover))
         except RuntimeError:
             raise _elsewhere("This worker is stopping.") from None
         # The timeout is the lease of whoever started the workflow, which need not be this worker's.

@@ -13,7 +13,6 @@ from urllib.parse import quote
 
 import anyio
 import anyio.lowlevel
-from anyio.from_thread import BlockingPortal
 from temporalio.service import TLSConfig
 
 from agent_workflows._errors import CheckpointStoreError, ConfigurationError
@@ -65,11 +64,8 @@ class _Placed(Deployment):
         return f"{self.task_queue}/{self._identity}/{name if len(name) <= 200 else tables.digest(name).hex()}"
 
     async def _work(self, worker: Worker) -> None:
-        async with BlockingPortal() as portal:
-            activities = Activities(
-                portal, functools.partial(self._advance, worker), functools.partial(self._deliver, worker)
-            )
-            await self._bridge.start_workers([self._queue(name) for name in self.catalog.samples], activities)
+        activities = Activities(functools.partial(self._advance, worker), functools.partial(self._deliver, worker))
+        async with self._bridge.working([self._queue(name) for name in self.catalog.samples], activities):
             while True:
                 self._bridge.host_seen_at = time.monotonic()
                 await anyio.sleep(self.lease / 8)
