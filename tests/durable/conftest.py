@@ -19,6 +19,12 @@ def patient_url(kind, request):
 
 
 @pytest.fixture
+def handover_url(kind, patient_url):
+    """For one worker after another. Work that Temporal offers to a worker as it leaves comes again after a lease."""
+    return f"{patient_url}&lease=30" if kind == "temporal" else patient_url
+
+
+@pytest.fixture
 def url(kind, patient_url):
     return f"{patient_url}&lease={LEASES[kind]}"
 

@@ -36,9 +36,9 @@ async def test_of_two_opposite_answers_one_takes_effect_and_the_other_learns_tha
     print(dict(winners))
 
 
-async def test_retry_runs_only_the_sibling_that_failed_and_its_error_comes_as_a_remote_error(patient_url, processes):
-    worker = await processes.start(patient_url, flows.siblings)
-    async with open_environment(patient_url, [flows.siblings], worker=False) as environment:
+async def test_retry_runs_only_the_sibling_that_failed_and_its_error_comes_as_a_remote_error(handover_url, processes):
+    worker = await processes.start(handover_url, flows.siblings)
+    async with open_environment(handover_url, [flows.siblings], worker=False) as environment:
         async with await environment.run(flows.siblings(), "raise", "s") as run:
             (error,) = [event.exception for event in run.outgoing_events if isinstance(event, WorkflowErrorEvent)]
         assert isinstance(error, RemoteError)
@@ -49,7 +49,7 @@ async def test_retry_runs_only_the_sibling_that_failed_and_its_error_comes_as_a_
         await worker.leave()
         open_gate("mended")
         after = await environment.retry("s")
-        processes.spawn(patient_url, flows.siblings)
+        processes.spawn(handover_url, flows.siblings)
         assert await outputs_when_idle(environment, "s") == ["steady", ["shaky", "steady"]]
         assert outputs(await history(environment, "s", after)) == [["shaky", "steady"]]
     assert Counter(call.name for call in calls()) == {"steady": 1, "shaky": 2}

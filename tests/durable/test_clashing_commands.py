@@ -80,14 +80,14 @@ async def test_a_cancel_that_was_meant_for_a_pause_does_not_drop_the_answer_that
         assert (await environment.get_session("s")).status is SessionStatus.RUNNING
 
 
-async def test_a_prune_that_began_before_a_restore_does_not_damage_the_new_branch(patient_url, monkeypatch):
+async def test_a_prune_that_began_before_a_restore_does_not_damage_the_new_branch(handover_url, monkeypatch):
     async def remember(message: int, context) -> int:
         numbers = await context.read_or_init_state("numbers", lambda: list(range(2000)))
         numbers.append(message)
         return sum(numbers[2000:])
 
     build = alone(remember)
-    async with open_environment(patient_url, [build]) as environment, await environment.run(build(), 1, "s") as run:
+    async with open_environment(handover_url, [build]) as environment, await environment.run(build(), 1, "s") as run:
         for number in (2, 4):
             await run.resume(number)
         store = type(environment.checkpoint_manager._store)
@@ -100,12 +100,12 @@ async def test_a_prune_that_began_before_a_restore_does_not_damage_the_new_branc
 
         monkeypatch.setattr(store, "delete_checkpoints", restore_first)
         assert len(await environment.checkpoint_manager.prune("s", keep_last=1)) == 2
-    async with open_environment(patient_url, [build]) as environment, await environment.attach(build(), "s") as run:
+    async with open_environment(handover_url, [build]) as environment, await environment.attach(build(), "s") as run:
         await run.try_send_message(16)
         assert outputs([event async for event in run.watch_stream()]) == [1 + 2 + 8 + 16]
 
 
-async def test_a_message_sent_in_place_of_one_that_failed_does_not_inherit_its_key(patient_url):
+async def test_a_message_sent_in_place_of_one_that_failed_does_not_inherit_its_key(handover_url):
     keys, began, queued = {}, anyio.Event(), anyio.Event()
 
     @sends_message(str)
@@ -119,16 +119,16 @@ async def test_a_message_sent_in_place_of_one_that_failed_does_not_inherit_its_k
             raise ConnectionError("no reply")
 
     build = alone(pay, loop=True)
-    async with open_environment(patient_url, [build]) as environment:
+    async with open_environment(handover_url, [build]) as environment:
         await environment.submit(build(), "s", messages=["start"])
         await began.wait()
         await environment.submit(build(), "s", messages=["first"])
         queued.set()
         failed = await until_status(environment, "s", "failed")
-    async with open_environment(patient_url, [build], worker=False) as environment:
+    async with open_environment(handover_url, [build], worker=False) as environment:
         await (await environment.resume_streaming(build(), failed.head)).aclose()
         await environment.submit(build(), "s", messages=["second"])
-    async with open_environment(patient_url, [build]) as environment:
+    async with open_environment(handover_url, [build]) as environment:
         await until_status(environment, "s", "idle")
     assert keys["first"] != keys["second"]
 

@@ -161,8 +161,8 @@ async def test_a_handler_that_keeps_killing_its_worker_fails_its_session(url, pr
         assert await outputs_when_idle(environment, "s") == ["steady", ["shaky", "steady"]]
 
 
-async def test_a_worker_that_leaves_hands_its_session_back_and_is_not_counted_as_dead(patient_url, processes):
-    url = f"{patient_url}&max_crashes=1"
+async def test_a_worker_that_leaves_hands_its_session_back_and_is_not_counted_as_dead(handover_url, processes):
+    url = f"{handover_url}&max_crashes=1"
     async with open_environment(url, [flows.gated], worker=False) as environment:
         await environment.submit(flows.gated(), "s", messages=["go"])
         leaver = await processes.start(url, flows.gated)

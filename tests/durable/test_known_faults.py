@@ -107,24 +107,24 @@ async def test_a_finished_sibling_is_found_again_under_another_hash_seed(url, pr
     assert Counter(call.name for call in calls()) == {"steady": 1, "shaky": 2}
 
 
-async def test_a_changed_graph_is_refused_by_name_and_the_session_is_kept(patient_url, scratch):
+async def test_a_changed_graph_is_refused_by_name_and_the_session_is_kept(handover_url, scratch):
     def changed():
         ask = step("ask", forward, str)
         chain = [RequestPort.create(str, bool, "approver"), step("renamed", forward)]
         return WorkflowBuilder(ask).with_name("approval").add_chain(ask, chain).build()
 
-    async with open_environment(patient_url, [flows.approval]) as environment:
+    async with open_environment(handover_url, [flows.approval]) as environment:
         await events_of(environment, flows.approval, "expense", "s")
-    async with open_environment(patient_url, [changed]) as environment:
+    async with open_environment(handover_url, [changed]) as environment:
         with pytest.raises(CheckpointMismatchError, match="renamed"):
             await environment.attach(changed(), "s")
     async with (
-        open_environment(patient_url, [flows.approval], worker=False) as caller,
+        open_environment(handover_url, [flows.approval], worker=False) as caller,
         await caller.attach(flows.approval(), "s") as run,
     ):
-        async with open_environment(patient_url, [changed]):
+        async with open_environment(handover_url, [changed]):
             await run.send_response(run.pending_requests[0].create_response(True))
             assert "renamed" in (await flows.until_status(caller, "s", "failed")).error
         await caller.retry("s")
-        async with open_environment(patient_url, [flows.approval]):
+        async with open_environment(handover_url, [flows.approval]):
             assert await outputs_when_idle(caller, "s") == ["paid"]
