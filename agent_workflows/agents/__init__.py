@@ -1,11 +1,29 @@
 """Agents, their models and tools, and workflows made of them. Needs the `agents` extra."""
 
 from agent_workflows._json_values import JsonTypeError, JsonValueError
-from agent_workflows.agents._agent import AIAgent
-from agent_workflows.agents._agent_workflow_builder import AgentWorkflowBuilder
-from agent_workflows.agents._binding import AIAgentBinding
-from agent_workflows.agents._chat_client import ChatClient, ChatClientAgent
-from agent_workflows.agents._chat_protocol import (
+from agent_workflows.agents._agent.base import AIAgent
+from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
+from agent_workflows.agents._agent.session import AgentSession
+from agent_workflows.agents._chat.client import ChatClient
+from agent_workflows.agents._chat.options import (
+    AgentRunOptions,
+    ChatClientAgentOptions,
+    ChatClientAgentRunOptions,
+    ChatOptions,
+    ChatResponseFormat,
+    ChatToolMode,
+)
+from agent_workflows.agents._errors import (
+    AgentError,
+    AgentSessionError,
+    ChatClientError,
+    IncompleteResponseError,
+    StructuredOutputError,
+    ToolArgumentsError,
+    ToolLoopError,
+)
+from agent_workflows.agents._hosting.binding import AIAgentBinding
+from agent_workflows.agents._hosting.chat_protocol import (
     ChatForwardingExecutor,
     ChatForwardingExecutorOptions,
     ChatProtocolExecutor,
@@ -13,8 +31,8 @@ from agent_workflows.agents._chat_protocol import (
     ResetChatSignal,
     TurnToken,
 )
-from agent_workflows.agents._concurrent import ConcurrentWorkflowBuilder
-from agent_workflows.agents._contents import (
+from agent_workflows.agents._hosting.host import AIAgentHostOptions
+from agent_workflows.agents._messages.contents import (
     AIContent,
     DataContent,
     ErrorContent,
@@ -26,32 +44,8 @@ from agent_workflows.agents._contents import (
     UsageContent,
     UsageDetails,
 )
-from agent_workflows.agents._errors import (
-    AgentError,
-    AgentSessionError,
-    ChatClientError,
-    IncompleteResponseError,
-    StructuredOutputError,
-    ToolArgumentsError,
-    ToolLoopError,
-)
-from agent_workflows.agents._events import AgentResponseEvent, AgentResponseUpdateEvent
-from agent_workflows.agents._group_chat import GroupChatManager, GroupChatWorkflowBuilder, RoundRobinGroupChatManager
-from agent_workflows.agents._handoff import HandoffWorkflowBuilder
-from agent_workflows.agents._handoff_executors import HandoffToolCallFilteringBehavior
-from agent_workflows.agents._host import AIAgentHostOptions
-from agent_workflows.agents._magentic import MagenticWorkflowBuilder
-from agent_workflows.agents._magentic_ledger import (
-    MagenticOrchestratorEvent,
-    MagenticPlanCreatedEvent,
-    MagenticPlanReviewRequest,
-    MagenticPlanReviewResponse,
-    MagenticProgressLedger,
-    MagenticProgressLedgerUpdatedEvent,
-    MagenticReplannedEvent,
-)
-from agent_workflows.agents._magentic_prompts import MagenticDefaultPrompts, MagenticPromptOverrides
-from agent_workflows.agents._messages import (
+from agent_workflows.agents._messages.events import AgentResponseEvent, AgentResponseUpdateEvent
+from agent_workflows.agents._messages.messages import (
     AgentResponse,
     AgentResponseUpdate,
     ChatFinishReason,
@@ -60,27 +54,38 @@ from agent_workflows.agents._messages import (
     ChatResponseUpdate,
     ChatRole,
 )
-from agent_workflows.agents._options import (
-    AgentRunOptions,
-    ChatClientAgentOptions,
-    ChatClientAgentRunOptions,
-    ChatOptions,
-    ChatResponseFormat,
-    ChatToolMode,
+from agent_workflows.agents._messages.streams import AgentResponseStream
+from agent_workflows.agents._orchestrations.agent_workflow_builder import AgentWorkflowBuilder
+from agent_workflows.agents._orchestrations.base import OrchestrationBuilderBase
+from agent_workflows.agents._orchestrations.concurrent import ConcurrentWorkflowBuilder
+from agent_workflows.agents._orchestrations.group_chat import (
+    GroupChatManager,
+    GroupChatWorkflowBuilder,
+    RoundRobinGroupChatManager,
 )
-from agent_workflows.agents._orchestration import OrchestrationBuilderBase
-from agent_workflows.agents._sequential import SequentialWorkflowBuilder
-from agent_workflows.agents._session import AgentSession
-from agent_workflows.agents._streams import AgentResponseStream
-from agent_workflows.agents._tool_context import ToolContext
-from agent_workflows.agents._tools import (
+from agent_workflows.agents._orchestrations.handoff import HandoffWorkflowBuilder
+from agent_workflows.agents._orchestrations.handoff_executors import HandoffToolCallFilteringBehavior
+from agent_workflows.agents._orchestrations.magentic import MagenticWorkflowBuilder
+from agent_workflows.agents._orchestrations.magentic_ledger import (
+    MagenticOrchestratorEvent,
+    MagenticPlanCreatedEvent,
+    MagenticPlanReviewRequest,
+    MagenticPlanReviewResponse,
+    MagenticProgressLedger,
+    MagenticProgressLedgerUpdatedEvent,
+    MagenticReplannedEvent,
+)
+from agent_workflows.agents._orchestrations.magentic_prompts import MagenticDefaultPrompts, MagenticPromptOverrides
+from agent_workflows.agents._orchestrations.sequential import SequentialWorkflowBuilder
+from agent_workflows.agents._tools.context import ToolContext
+from agent_workflows.agents._tools.functions import (
     AIFunction,
     AIFunctionDeclaration,
     AIFunctionFactory,
     AITool,
     ApprovalRequiredAIFunction,
 )
-from agent_workflows.agents._workflow_agent import as_ai_agent
+from agent_workflows.agents._workflow_agent.agent import as_ai_agent
 
 __all__ = [
     "AIAgent",

@@ -16,12 +16,12 @@ with needs_extra("openai"):
     import openai
 
 from agent_workflows._json_values import JsonValueError, parse_json
-from agent_workflows.agents._chat_client import ChatClient
+from agent_workflows.agents._chat.client import ChatClient
+from agent_workflows.agents._chat.options import ChatOptions
 from agent_workflows.agents._errors import ChatClientError, IncompleteResponseError
-from agent_workflows.agents._messages import ChatResponse, ChatResponseUpdate, Messages, as_messages
-from agent_workflows.agents._openai_format import AnswerReader, request_body
-from agent_workflows.agents._options import ChatOptions
-from agent_workflows.agents._streams import Stream, running_trio
+from agent_workflows.agents._messages.messages import ChatResponse, ChatResponseUpdate, Messages, as_messages
+from agent_workflows.agents._messages.streams import Stream, running_trio
+from agent_workflows.agents._openai.chat_format import AnswerReader, request_body
 
 __all__ = ["OpenAIChatClient"]
 

@@ -1,0 +1,55 @@
+"""The interface of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from agent_workflows.agents._chat.options import (
+    ChatClientAgentOptions,
+    ChatOptions,
+)
+from agent_workflows.agents._messages.messages import (
+    ChatResponse,
+    ChatResponseUpdate,
+    Messages,
+)
+from agent_workflows.agents._messages.streams import Stream
+from agent_workflows.agents._tools.functions import Tools
+
+if TYPE_CHECKING:
+    from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
+
+
+class ChatClient(ABC):
+    """Makes one call to a model, and runs no tools. A subclass writes `get_streaming_response`."""
+
+    @abstractmethod
+    def get_streaming_response(
+        self, messages: Messages, options: ChatOptions | None = None
+    ) -> AsyncIterator[ChatResponseUpdate]:
+        """Yield the answer in pieces, each tool call whole. An agent passes a list of messages.
+
+        Raises:
+            ChatClientError: the service failed, or the answer is not whole.
+        """
+
+    async def get_response(self, messages: Messages, options: ChatOptions | None = None) -> ChatResponse:
+        """Return the whole answer. Raises `ChatClientError`."""
+        async with Stream(self.get_streaming_response(messages, options)) as stream:
+            return ChatResponse.from_updates([update async for update in stream])
+
+    def as_ai_agent(
+        self,
+        instructions: str | ChatClientAgentOptions | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        tools: Tools = None,
+        *,
+        id: str | None = None,
+        model: str | None = None,
+        options: ChatClientAgentOptions | None = None,
+    ) -> "ChatClientAgent":
+        """Make a `ChatClientAgent` on this client. Raises `ConfigurationError` as that class does."""
+        from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
+
+        return ChatClientAgent(self, instructions, name, description, tools, id=id, model=model, options=options)

@@ -1,0 +1,133 @@
+"""Options for a model call, an agent and a run."""
+
+import enum
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import attrs
+
+from agent_workflows._json_values import json_schema
+from agent_workflows.agents._tools.functions import AITool, as_tools
+
+
+@attrs.frozen
+class ChatResponseFormat:
+    """The form of the answer: `TEXT`, any `JSON` object, or `for_json_schema(T)`."""
+
+    TEXT: ClassVar["ChatResponseFormat"]
+    JSON: ClassVar["ChatResponseFormat"]
+
+    is_json: bool
+    schema: Mapping[str, Any] | None = None
+    schema_name: str | None = None
+    schema_description: str | None = None
+
+    @classmethod
+    def for_json_schema(
+        cls, schema: object, schema_name: str | None = None, schema_description: str | None = None
+    ) -> "ChatResponseFormat":
+        """Ask for JSON of a type, or of a schema given as a mapping. Read it with `response.parse(T)`.
+
+        Raises:
+            JsonTypeError: the type has no JSON form.
+        """
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", schema_name or getattr(schema, "__name__", "response"))[:64]
+        if schema_description is None and isinstance(schema, type) and schema.__module__ != "builtins":
+            text = inspect.cleandoc(schema.__doc__ or "")
+            # dataclass and NamedTuple write their signature as a docstring.
+            schema_description = text if text and not text.startswith(f"{schema.__name__}(") else None
+        return cls(True, dict(schema) if isinstance(schema, Mapping) else json_schema(schema), name, schema_description)
+
+
+ChatResponseFormat.TEXT = ChatResponseFormat(False)
+ChatResponseFormat.JSON = ChatResponseFormat(True)
+
+
+class ChatToolMode(enum.StrEnum):
+    """Whether the model may, must or must not call a tool. "Must" holds for a run's first model call."""
+
+    AUTO = "auto"
+    REQUIRE_ANY = "required"
+    NONE = "none"
+
+
+@attrs.define(kw_only=True)
+class ChatOptions:
+    """Settings for a model call; `None` leaves the service's default. `tools` takes bare functions too.
+
+    `additional_properties` are passed to the service as they are.
+
+    Raises:
+        ConfigurationError: two tools have one name.
+    """
+
+    instructions: str | None = None
+    model_id: str | None = None
+    tools: tuple[AITool, ...] = attrs.field(default=(), converter=as_tools)
+    tool_mode: ChatToolMode | None = None
+    allow_multiple_tool_calls: bool | None = None
+    response_format: ChatResponseFormat | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    max_output_tokens: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    seed: int | None = None
+    stop_sequences: Sequence[str] | None = None
+    additional_properties: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
+
+
+@attrs.define(kw_only=True)
+class ChatClientAgentOptions:
+    """Settings for a `ChatClientAgent`.
+
+    A run raises `ToolLoopError` after `maximum_iterations_per_request` model calls that all asked for tools, or
+    when tools fail in more than `maximum_consecutive_errors_per_request` rounds in a row.
+    The model sees the text of a tool's exception only with `include_detailed_errors`.
+    """
+
+    id: str | None = None
+    name: str | None = None
+    description: str | None = None
+    chat_options: ChatOptions | None = None
+    maximum_iterations_per_request: int = 40
+    maximum_consecutive_errors_per_request: int = 3
+    include_detailed_errors: bool = False
+
+
+@attrs.define
+class AgentRunOptions:
+    """Settings for one run of any agent."""
+
+    response_format: ChatResponseFormat | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.define
+class ChatClientAgentRunOptions(AgentRunOptions):
+    """Settings for one run. Instructions and tools add to the agent's own; other settings replace them."""
+
+    chat_options: ChatOptions | None = None
+
+
+@attrs.define
+class SettlingRunOptions(ChatClientAgentRunOptions):
+    """Asks an agent to act on approvals and stop before the model. One that will do so sets `honoured`."""
+
+    honoured: bool = False
+
+
+def options_for_run(own: ChatOptions | None, run: AgentRunOptions | None) -> ChatOptions:
+    own = own or ChatOptions()
+    extra = (run.chat_options if isinstance(run, ChatClientAgentRunOptions) else None) or ChatOptions()
+    changes = {name: value for name, value in attrs.asdict(extra, recurse=False).items() if value is not None}
+    changes["instructions"] = "\n".join(filter(None, [own.instructions, extra.instructions])) or None
+    changes["tools"] = (*own.tools, *extra.tools)
+    changes["additional_properties"] = {
+        **(own.additional_properties or {}),
+        **(extra.additional_properties or {}),
+    } or None
+    if run is not None and run.response_format is not None:
+        changes["response_format"] = run.response_format
+    return attrs.evolve(own, **changes)

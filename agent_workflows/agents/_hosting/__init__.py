@@ -1,0 +1,1 @@
+"""An agent as an executor of a workflow."""

@@ -1,0 +1,1 @@
+"""What is said: contents, messages, responses, and the streams and events that carry them."""

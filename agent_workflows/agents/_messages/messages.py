@@ -1,0 +1,262 @@
+"""Messages, responses and the updates that stream them. Class and field names are a stored format."""
+
+import enum
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self, TypeAlias, TypeVar, overload
+
+import attrs
+
+from agent_workflows._json_values import JsonValueError, from_json, parse_json
+from agent_workflows.agents._errors import IncompleteResponseError, StructuredOutputError
+from agent_workflows.agents._messages.contents import (
+    AIContent,
+    Content,
+    TextContent,
+    UsageContent,
+    UsageDetails,
+    as_contents,
+    text_of,
+)
+
+T = TypeVar("T")
+
+
+class ChatRole(enum.StrEnum):
+    """Who a message is from."""
+
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+class ChatFinishReason(enum.StrEnum):
+    """Why the model stopped."""
+
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALLS = "tool_calls"
+    CONTENT_FILTER = "content_filter"
+
+
+def _as_role(role: ChatRole | str) -> ChatRole:
+    try:
+        return ChatRole(role)
+    except ValueError:
+        raise ValueError(f"{role!r:.80} is not one of {', '.join(ChatRole)}. A message's role comes first.") from None
+
+
+@attrs.frozen
+class ChatMessage:
+    """One message. `contents` is a string, a content, or several. Equality leaves out the id and the time.
+
+    Raises:
+        ValueError: the role is unknown.
+        TypeError: an item of `contents` is neither a string nor a content.
+    """
+
+    role: ChatRole = attrs.field(converter=_as_role)
+    contents: tuple[Content, ...] = attrs.field(default=(), converter=as_contents)
+    author_name: str | None = attrs.field(default=None, kw_only=True)
+    message_id: str | None = attrs.field(default=None, kw_only=True, eq=False)
+    created_at: datetime | None = attrs.field(default=None, kw_only=True, eq=False)
+
+    @property
+    def text(self) -> str:
+        """The text contents, joined."""
+        return text_of(self.contents)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Messages: TypeAlias = str | AIContent | ChatMessage | Iterable[str | AIContent | ChatMessage] | None
+
+
+def as_messages(messages: Messages) -> tuple[ChatMessage, ...]:
+    """A bare string or content is a message from the user."""
+    items: Iterable[Any]
+    items = [messages] if isinstance(messages, str | AIContent | ChatMessage | Mapping) else messages or ()
+    return tuple(item if isinstance(item, ChatMessage) else ChatMessage(ChatRole.USER, [item]) for item in items)
+
+
+def keep_contents(messages: Iterable[ChatMessage], keep: Callable[[AIContent], bool]) -> list[ChatMessage]:
+    """The messages with only the contents that pass, and without those that this leaves empty."""
+    pairs = ((message, tuple(filter(keep, message.contents))) for message in messages)
+    return [each if kept == each.contents else attrs.evolve(each, contents=kept) for each, kept in pairs if kept]
+
+
+@attrs.frozen
+class ChatResponseUpdate:
+    """A piece of a model's answer. It prints as its text."""
+
+    role: ChatRole | None = None
+    contents: tuple[Content, ...] = attrs.field(default=(), converter=as_contents)
+    author_name: str | None = attrs.field(default=None, kw_only=True)
+    response_id: str | None = attrs.field(default=None, kw_only=True)
+    message_id: str | None = attrs.field(default=None, kw_only=True)
+    created_at: datetime | None = attrs.field(default=None, kw_only=True)
+    finish_reason: ChatFinishReason | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def text(self) -> str:
+        """The text contents, joined."""
+        return text_of(self.contents)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@attrs.frozen
+class AgentResponseUpdate(ChatResponseUpdate):
+    """A piece of an agent's answer. It prints as its text. `raw_representation` is what it was made from, if kept."""
+
+    agent_id: str | None = attrs.field(default=None, kw_only=True)
+    raw_representation: object = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+
+    def __output_event__(self, executor_id: str, tags: object) -> object:
+        from agent_workflows.agents._messages.events import AgentResponseUpdateEvent
+
+        return AgentResponseUpdateEvent(executor_id, self)
+
+
+@attrs.frozen
+class ChatResponse:
+    """A model's whole answer. It prints as its text."""
+
+    messages: tuple[ChatMessage, ...] = attrs.field(default=(), converter=as_messages)
+    response_id: str | None = attrs.field(default=None, kw_only=True)
+    created_at: datetime | None = attrs.field(default=None, kw_only=True)
+    finish_reason: ChatFinishReason | None = attrs.field(default=None, kw_only=True)
+    usage: UsageDetails | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def text(self) -> str:
+        """The text of each message that has any, a line apart."""
+        return "\n".join(text for message in self.messages if (text := message.text))
+
+    def __str__(self) -> str:
+        return self.text
+
+    @overload
+    def parse(self, as_type: type[T]) -> T: ...
+    @overload
+    def parse(self, as_type: object) -> Any: ...
+    def parse(self, as_type: object) -> Any:
+        """Read the last text as JSON of this type. A Markdown fence around it is allowed.
+
+        Raises:
+            StructuredOutputError: the text is not JSON, or does not fit; the error names the field.
+        """
+        text = next((text for message in reversed(self.messages) if (text := message.text.strip())), "")
+        if fenced := re.fullmatch(r"```(?:json)?(.*)```", text, re.DOTALL):
+            text = fenced[1]
+        try:
+            return from_json(as_type, parse_json(text))
+        except JsonValueError as error:
+            name = getattr(as_type, "__name__", as_type)
+            raise StructuredOutputError(
+                f"The answer is not a valid {name}: {error}. It began {text[:80]!r}."
+            ) from error
+
+    @classmethod
+    def from_updates(cls, updates: Iterable[ChatResponseUpdate]) -> Self:
+        """Merge a stream by message id, even an interleaved one. A change of role or author starts a new message."""
+        updates = list(updates)
+        usages = [c.details for update in updates for c in update.contents if isinstance(c, UsageContent)]
+        shared = [field.name for field in attrs.fields(cls) if field.name not in ("messages", "usage")]
+        return cls(
+            [message for group in _by_message(updates) if (message := _merge(group)).contents],
+            usage=sum(usages, UsageDetails()) if usages else None,
+            **{name: _last(updates, name) for name in shared},
+        )
+
+
+@attrs.frozen
+class AgentResponse(ChatResponse):
+    """All that an agent said in one run, with its tool calls and their results. It prints as its text."""
+
+    agent_id: str | None = attrs.field(default=None, kw_only=True)
+
+    def to_agent_response_updates(self) -> list[AgentResponseUpdate]:
+        """One update for each message, and one for the usage."""
+        return to_updates(self, self.agent_id)
+
+    def __output_event__(self, executor_id: str, tags: object) -> object:
+        from agent_workflows.agents._messages.events import AgentResponseEvent
+
+        return AgentResponseEvent(executor_id, self)
+
+
+def to_updates(response: ChatResponse, agent_id: str | None = None) -> list[AgentResponseUpdate]:
+    base = AgentResponseUpdate(
+        agent_id=agent_id,
+        response_id=response.response_id,
+        created_at=response.created_at,
+        finish_reason=response.finish_reason,
+    )
+    updates = [
+        attrs.evolve(
+            base,
+            role=message.role,
+            contents=message.contents,
+            author_name=message.author_name,
+            message_id=message.message_id,
+            created_at=message.created_at or response.created_at,
+        )
+        for message in response.messages
+    ]
+    if response.usage is not None:
+        updates.append(attrs.evolve(base, contents=UsageContent(response.usage)))
+    return updates or [base]
+
+
+def require_whole(finish_reason: ChatFinishReason | None, text: str) -> None:
+    if finish_reason == ChatFinishReason.LENGTH:
+        raise IncompleteResponseError(
+            "The model reached its length limit before it finished. Raise max_output_tokens or shorten the prompt.",
+            text,
+        )
+    if finish_reason == ChatFinishReason.CONTENT_FILTER:
+        raise IncompleteResponseError("The service's content filter stopped the answer.", text)
+
+
+def _last(updates: Sequence[ChatResponseUpdate], name: str) -> Any:
+    return next((value for update in reversed(updates) if (value := getattr(update, name, None)) is not None), None)
+
+
+def _by_message(updates: Iterable[ChatResponseUpdate]) -> list[list[ChatResponseUpdate]]:
+    groups: list[list[ChatResponseUpdate]] = []
+    known: list[dict[str, object]] = []
+    latest: dict[str | None, int] = {}
+    at = -1
+    for update in updates:
+        marks = {name: value for name in ("message_id", "role", "author_name") if (value := getattr(update, name))}
+        at = latest.get(update.message_id, at)
+        if not groups or any(known[at].get(name, value) != value for name, value in marks.items()):
+            at = len(groups)
+            groups.append([])
+            known.append({})
+        if update.message_id:
+            latest[update.message_id] = at
+        known[at].update(marks)
+        groups[at].append(update)
+    return groups
+
+
+def _merge(updates: Sequence[ChatResponseUpdate]) -> ChatMessage:
+    parts = (content for update in updates for content in update.contents if not isinstance(content, UsageContent))
+    contents: list[AIContent] = []
+    for is_text, run in itertools.groupby(parts, lambda content: isinstance(content, TextContent)):
+        if not is_text:
+            contents.extend(run)
+        elif text := text_of(run):
+            contents.append(TextContent(text))
+    return ChatMessage(
+        _last(updates, "role") or ChatRole.ASSISTANT,
+        contents,
+        **{name: _last(updates, name) for name in ("author_name", "message_id", "created_at")},
+    )
