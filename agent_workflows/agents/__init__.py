@@ -3,16 +3,10 @@
 from agent_workflows._json_values import JsonTypeError, JsonValueError
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
+from agent_workflows.agents._agent.options import AgentRunOptions, ChatClientAgentOptions, ChatClientAgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession
 from agent_workflows.agents._chat.client import ChatClient
-from agent_workflows.agents._chat.options import (
-    AgentRunOptions,
-    ChatClientAgentOptions,
-    ChatClientAgentRunOptions,
-    ChatOptions,
-    ChatResponseFormat,
-    ChatToolMode,
-)
+from agent_workflows.agents._chat.options import ChatOptions, ChatResponseFormat, ChatToolMode
 from agent_workflows.agents._errors import (
     AgentError,
     AgentSessionError,

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agent_workflows._errors import ConfigurationError
+from agent_workflows.agents._agent.options import AgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession, session_from_json, session_to_json
-from agent_workflows.agents._chat.options import AgentRunOptions
 from agent_workflows.agents._messages.messages import (
     AgentResponse,
     AgentResponseUpdate,

@@ -6,16 +6,16 @@ import attrs
 
 from agent_workflows._errors import ConfigurationError
 from agent_workflows.agents._agent.base import AIAgent
-from agent_workflows.agents._agent.session import AgentSession
-from agent_workflows.agents._agent.tool_loop import AskModel, ToolLoop
-from agent_workflows.agents._chat.client import ChatClient
-from agent_workflows.agents._chat.options import (
+from agent_workflows.agents._agent.options import (
     AgentRunOptions,
     ChatClientAgentOptions,
-    ChatOptions,
     SettlingRunOptions,
     options_for_run,
 )
+from agent_workflows.agents._agent.session import AgentSession
+from agent_workflows.agents._agent.tool_loop import AskModel, ToolLoop
+from agent_workflows.agents._chat.client import ChatClient
+from agent_workflows.agents._chat.options import ChatOptions
 from agent_workflows.agents._messages.messages import (
     AgentResponse,
     AgentResponseUpdate,

@@ -15,8 +15,9 @@ import attrs
 from agent_workflows._errors import InvalidResponseError, RequestAlreadyAnsweredError, UnknownRequestError
 from agent_workflows._json_values import JsonValueError
 from agent_workflows.agents._agent.base import AIAgent
+from agent_workflows.agents._agent.options import ChatClientAgentOptions
 from agent_workflows.agents._agent.session import AgentSession
-from agent_workflows.agents._chat.options import ChatClientAgentOptions, ChatOptions, ChatToolMode
+from agent_workflows.agents._chat.options import ChatOptions, ChatToolMode
 from agent_workflows.agents._chat.prompt import claim_call_id, to_prompt
 from agent_workflows.agents._errors import AgentError, AgentSessionError, ToolArgumentsError, ToolLoopError
 from agent_workflows.agents._messages.contents import (

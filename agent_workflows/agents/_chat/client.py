@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from agent_workflows.agents._chat.options import (
-    ChatClientAgentOptions,
-    ChatOptions,
-)
+from agent_workflows.agents._agent.options import ChatClientAgentOptions
+from agent_workflows.agents._chat.options import ChatOptions
 from agent_workflows.agents._messages.messages import (
     ChatResponse,
     ChatResponseUpdate,

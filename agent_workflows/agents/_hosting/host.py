@@ -17,8 +17,8 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.events import WorkflowEvent, WorkflowWarningEvent
 from agent_workflows._graph.protocol import PortBinding, ProtocolBuilder
 from agent_workflows.agents._agent.base import AIAgent
+from agent_workflows.agents._agent.options import ChatClientAgentRunOptions, SettlingRunOptions
 from agent_workflows.agents._agent.session import AgentSession
-from agent_workflows.agents._chat.options import ChatClientAgentRunOptions, SettlingRunOptions
 from agent_workflows.agents._hosting.chat_protocol import ResetChatSignal, TurnToken
 from agent_workflows.agents._hosting.turns import (
     SerialTurnExecutor,

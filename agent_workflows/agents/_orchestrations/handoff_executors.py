@@ -15,7 +15,8 @@ from agent_workflows._graph.declarations import message_handler, sends_message, 
 from agent_workflows._graph.events import WorkflowWarningEvent
 from agent_workflows._graph.executor import Executor
 from agent_workflows.agents._agent.base import AIAgent
-from agent_workflows.agents._chat.options import ChatClientAgentRunOptions, ChatOptions
+from agent_workflows.agents._agent.options import ChatClientAgentRunOptions
+from agent_workflows.agents._chat.options import ChatOptions
 from agent_workflows.agents._hosting.chat_protocol import ChatProtocolExecutor
 from agent_workflows.agents._hosting.host import AgentHost, AgentTurn, AIAgentHostOptions, open_questions
 from agent_workflows.agents._hosting.turns import TAKES_STRINGS, WaitingTurn

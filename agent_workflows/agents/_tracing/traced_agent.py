@@ -7,8 +7,8 @@ from typing import Any
 from agent_workflows._tracing.spans import Span, SpanKind, Spans, ambient, using, within
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
+from agent_workflows.agents._agent.options import AgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession
-from agent_workflows.agents._chat.options import AgentRunOptions
 from agent_workflows.agents._messages.contents import AIContent, FunctionCallContent, FunctionResultContent, TextContent
 from agent_workflows.agents._messages.messages import AgentResponse, AgentResponseUpdate, ChatMessage
 from agent_workflows.agents._tools.functions import AIFunction

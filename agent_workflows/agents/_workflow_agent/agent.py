@@ -24,8 +24,8 @@ from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._json_values import JsonValueError, from_json, to_json
 from agent_workflows.agents._agent.base import AIAgent
+from agent_workflows.agents._agent.options import AgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession, session_from_json, session_to_json
-from agent_workflows.agents._chat.options import AgentRunOptions
 from agent_workflows.agents._errors import AgentSessionError
 from agent_workflows.agents._hosting.chat_protocol import KeyedTurn
 from agent_workflows.agents._messages.contents import (
