@@ -11,7 +11,7 @@ from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._extras import needs_extra
 from agent_workflows._sql.connection import Connection, Row
 from agent_workflows._sql.database import Database
-from agent_workflows._sql.schema import Schema, create_schemas, missing_schemas
+from agent_workflows._sql.schema import Schema, outdated_schemas, upgrade_schemas
 
 with needs_extra("postgres"):
     import psycopg
@@ -133,9 +133,9 @@ class PostgresDatabase(Database):
             raise psycopg.OperationalError("the host name is not valid") from error
         try:
             connection.execute(_SET_TIMEOUTS)
-            if missing := missing_schemas(connection, self._schemas, self._where()):
+            if outdated_schemas(connection, self._schemas, self._where()):
                 connection.execute(_BEGIN_WRITE)
-                create_schemas(connection, missing, self._where())
+                upgrade_schemas(connection, self._schemas, self._where())
                 connection.execute("COMMIT")
         except BaseException:
             connection.close()

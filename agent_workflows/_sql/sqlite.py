@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from agent_workflows._errors import CheckpointStoreError, ConfigurationError
 from agent_workflows._sql.connection import Connection, Row
 from agent_workflows._sql.database import Database
-from agent_workflows._sql.schema import Schema, create_schemas, missing_schemas
+from agent_workflows._sql.schema import Schema, outdated_schemas, upgrade_schemas
 
 T = TypeVar("T")
 
@@ -123,17 +123,17 @@ class SqliteDatabase(Database):
         # Only look at first: a file that is refused stays as it was, and one that is ready needs no write lock.
         connection.execute("BEGIN")
         self._refuse_foreign(connection)
-        missing = missing_schemas(connection, self._schemas, self._where)
+        outdated = outdated_schemas(connection, self._schemas, self._where)
         connection.execute("COMMIT")
         connection.execute(f"PRAGMA synchronous = {self._synchronous}")
         connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
         connection.execute("PRAGMA foreign_keys = ON")
         self._use_wal(connection)
-        if missing:
+        if outdated:
             connection.execute("BEGIN IMMEDIATE")
             self._refuse_foreign(connection)
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            create_schemas(connection, missing, self._where)
+            upgrade_schemas(connection, self._schemas, self._where)
             connection.execute("COMMIT")
 
     def _use_wal(self, connection: Connection) -> None:
