@@ -6,7 +6,15 @@ from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
 from agent_workflows.agents._agent.options import AgentRunOptions, ChatClientAgentOptions, ChatClientAgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession
 from agent_workflows.agents._chat.client import ChatClient
-from agent_workflows.agents._chat.options import ChatOptions, ChatResponseFormat, ChatToolMode
+from agent_workflows.agents._chat.metadata import ChatClientMetadata
+from agent_workflows.agents._chat.options import (
+    ChatOptions,
+    ChatResponseFormat,
+    ChatToolMode,
+    ReasoningEffort,
+    ReasoningOptions,
+    ReasoningOutput,
+)
 from agent_workflows.agents._errors import (
     AgentError,
     AgentSessionError,
@@ -33,13 +41,16 @@ from agent_workflows.agents._messages.contents import (
     FunctionCallContent,
     FunctionResultContent,
     TextContent,
+    TextReasoningContent,
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
+    UriContent,
     UsageContent,
     UsageDetails,
 )
 from agent_workflows.agents._messages.events import AgentResponseEvent, AgentResponseUpdateEvent
 from agent_workflows.agents._messages.messages import (
+    AgentRequestMessageSourceType,
     AgentResponse,
     AgentResponseUpdate,
     ChatFinishReason,
@@ -91,6 +102,7 @@ __all__ = [
     "AIFunctionFactory",
     "AITool",
     "AgentError",
+    "AgentRequestMessageSourceType",
     "AgentResponse",
     "AgentResponseEvent",
     "AgentResponseStream",
@@ -106,6 +118,7 @@ __all__ = [
     "ChatClientAgentOptions",
     "ChatClientAgentRunOptions",
     "ChatClientError",
+    "ChatClientMetadata",
     "ChatFinishReason",
     "ChatForwardingExecutor",
     "ChatForwardingExecutorOptions",
@@ -141,17 +154,22 @@ __all__ = [
     "MagenticReplannedEvent",
     "MagenticWorkflowBuilder",
     "OrchestrationBuilderBase",
+    "ReasoningEffort",
+    "ReasoningOptions",
+    "ReasoningOutput",
     "ResetChatSignal",
     "RoundRobinGroupChatManager",
     "SequentialWorkflowBuilder",
     "StructuredOutputError",
     "TextContent",
+    "TextReasoningContent",
     "ToolApprovalRequestContent",
     "ToolApprovalResponseContent",
     "ToolArgumentsError",
     "ToolContext",
     "ToolLoopError",
     "TurnToken",
+    "UriContent",
     "UsageContent",
     "UsageDetails",
     "as_ai_agent",

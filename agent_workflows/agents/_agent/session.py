@@ -14,6 +14,8 @@ from agent_workflows.agents._messages.contents import (
 from agent_workflows.agents._messages.messages import ChatMessage
 
 _VERSION = 1
+# Written only when set, so that version 0.1 can read a session that does not use them.
+_OPTIONAL_FIELDS = frozenset({"additional_properties", "additional_counts", "attachments"})
 
 
 @attrs.define
@@ -50,7 +52,7 @@ class _StoredSession(TypedDict):
 def session_to_json(session: AgentSession) -> dict[str, Any]:
     history = [
         {
-            "message": {name: value for name, value in to_json(attrs.evolve(message, contents=())).items() if value},
+            "message": {name: value for name, value in to_json(_without_contents(message)).items() if value},
             "contents": [{"type": type(content).__name__, "value": content} for content in message.contents],
         }
         for message in session.history
@@ -58,7 +60,17 @@ def session_to_json(session: AgentSession) -> dict[str, Any]:
     data: dict[str, Any] = to_json({"version": _VERSION, **attrs.asdict(session, recurse=False), "history": history})
     if data["state_bag"] != session.state_bag:
         raise AgentSessionError("The session's state_bag would not load as it is. Keep only plain JSON data in it.")
-    return data
+    return {name: value if name == "state_bag" else _without_unset(value) for name, value in data.items()}
+
+
+def _without_contents(message: ChatMessage) -> ChatMessage:
+    return attrs.evolve(message, contents=(), raw_representation=None)
+
+
+def _without_unset(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {name: _without_unset(value) for name, value in data.items() if value or name not in _OPTIONAL_FIELDS}
+    return [_without_unset(item) for item in data] if isinstance(data, list) else data
 
 
 def session_from_json(data: object) -> AgentSession:

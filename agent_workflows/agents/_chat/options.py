@@ -53,6 +53,36 @@ class ChatToolMode(enum.StrEnum):
     NONE = "none"
 
 
+class ReasoningEffort(enum.StrEnum):
+    """How long a model thinks before it answers."""
+
+    NONE = "none"
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    EXTRA_HIGH = "xhigh"
+
+
+class ReasoningOutput(enum.StrEnum):
+    """How much of its reasoning a model is asked to show."""
+
+    NONE = "none"
+    SUMMARY = "summary"
+    FULL = "full"
+
+
+@attrs.define(kw_only=True)
+class ReasoningOptions:
+    """Settings for a model that reasons. `effort` may also be a word of the service's own, such as "minimal".
+
+    Raises:
+        ValueError: `output` is unknown.
+    """
+
+    effort: ReasoningEffort | str | None = None
+    output: ReasoningOutput | None = attrs.field(default=None, converter=attrs.converters.optional(ReasoningOutput))
+
+
 @attrs.define(kw_only=True)
 class ChatOptions:
     """Settings for a model call; `None` leaves the service's default. `tools` takes bare functions too.
@@ -76,4 +106,5 @@ class ChatOptions:
     presence_penalty: float | None = None
     seed: int | None = None
     stop_sequences: Sequence[str] | None = None
+    reasoning: ReasoningOptions | None = None
     additional_properties: Mapping[str, Any] | None = attrs.field(default=None, repr=False)

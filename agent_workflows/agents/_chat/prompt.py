@@ -1,16 +1,17 @@
 """Turns any history into a prompt that services accept."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
 from agent_workflows.agents._errors import ToolArgumentsError
 from agent_workflows.agents._messages.contents import (
     AIContent,
-    DataContent,
     FunctionCallContent,
     FunctionResultContent,
+    Media,
     TextContent,
+    TextReasoningContent,
 )
 from agent_workflows.agents._messages.messages import ChatMessage, ChatRole
 
@@ -39,15 +40,16 @@ def to_prompt(history: Iterable[ChatMessage], edited_arguments: Mapping[str, str
             if isinstance(content, FunctionCallContent) and message.role is ChatRole.ASSISTANT:
                 call_id = latest[content.call_id] = claim_call_id(content.call_id, used)
                 arguments = edited_arguments.get(call_id) or _readable_arguments(content)
-                contents.append(FunctionCallContent(call_id, content.name, arguments))
+                contents.append(attrs.evolve(content, call_id=call_id, arguments=arguments))
                 call_ids.append(call_id)
             elif isinstance(content, FunctionResultContent) and content.call_id in latest:
                 results.setdefault(latest[content.call_id], attrs.evolve(content, call_id=latest[content.call_id]))
-            elif isinstance(content, DataContent) or (isinstance(content, TextContent) and content.text):
+            elif _is_readable(content, message.role):
                 contents.append(content)
-        if any(not isinstance(content, TextContent) or content.text.strip() for content in contents):
+        if any(map(_says_something, contents)):
             role = ChatRole.USER if message.role is ChatRole.TOOL else message.role
-            turns.append((ChatMessage(role, contents, author_name=message.author_name), call_ids))
+            same = role is message.role and tuple(contents) == message.contents
+            turns.append((message if same else attrs.evolve(message, role=role, contents=contents), call_ids))
 
     prompt = []
     for message, call_ids in turns:
@@ -55,7 +57,36 @@ def to_prompt(history: Iterable[ChatMessage], edited_arguments: Mapping[str, str
         if call_ids:
             answers = [results.get(id) or FunctionResultContent(id, "No result was returned.") for id in call_ids]
             prompt.append(ChatMessage(ChatRole.TOOL, answers))
-    return prompt
+    return list(with_attachments_shown(prompt))
+
+
+def with_attachments_shown(messages: Iterable[ChatMessage]) -> Iterator[ChatMessage]:
+    """Services take only text as a tool's result, so attachments follow the results in a message from the user."""
+    shown: list[str | AIContent] = []
+    for message in messages:
+        if shown and message.role is not ChatRole.TOOL:
+            yield ChatMessage(ChatRole.USER, shown)
+            shown = []
+        contents = list(message.contents)
+        for place, content in enumerate(contents):
+            if isinstance(content, FunctionResultContent) and content.attachments:
+                shown += [f"Attached to the result of tool call {content.call_id}:", *content.attachments]
+                contents[place] = attrs.evolve(content, result=content.result or "See the attachment.", attachments=())
+        yield attrs.evolve(message, contents=contents) if shown else message
+    if shown:
+        yield ChatMessage(ChatRole.USER, shown)
+
+
+def _is_readable(content: AIContent, role: ChatRole) -> bool:
+    if isinstance(content, TextReasoningContent):
+        return role is ChatRole.ASSISTANT
+    return isinstance(content, Media) or (isinstance(content, TextContent) and bool(content.text))
+
+
+def _says_something(content: AIContent) -> bool:
+    if isinstance(content, TextContent):
+        return bool(content.text.strip())
+    return not isinstance(content, TextReasoningContent)
 
 
 def _readable_arguments(call: FunctionCallContent) -> str:

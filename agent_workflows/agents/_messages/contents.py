@@ -1,7 +1,7 @@
 """The parts of a message.
 
-Class and field names are a stored format. Every field is deeply immutable, which is why arguments and results
-are kept as text: a checkpoint then need not look at a message twice, and nobody can alter a recorded call.
+Class and field names are a stored format. Every field is deeply immutable, which is why arguments, results and
+properties are kept as text: a checkpoint need not look at a message twice, and nobody can alter a recorded call.
 """
 
 import base64
@@ -39,6 +39,18 @@ def _parse_arguments(text: str) -> dict[str, Any]:
     return arguments
 
 
+def properties_text(properties: Mapping[str, object] | str | None) -> str | None:
+    """Text is what `attrs.evolve` and a stored session pass back."""
+    data = parse_json(properties) if isinstance(properties, str) else properties
+    if not isinstance(data, Mapping | None):
+        raise TypeError(f"Additional properties and counts are a mapping, not a {type(data).__name__}.")
+    return json.dumps(to_json(data), sort_keys=True) if data else None
+
+
+def parse_properties(text: str | None) -> dict[str, Any]:
+    return dict(json.loads(text)) if text else {}
+
+
 @attrs.frozen
 class AIContent:
     """The base of the parts of a message."""
@@ -49,6 +61,28 @@ class TextContent(AIContent):
     """Text."""
 
     text: str = attrs.field(validator=instance_of(str))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@attrs.frozen
+class TextReasoningContent(AIContent):
+    """What a model thought before it answered. It is no part of `text`, and other agents do not get it.
+
+    `protected_data` is the service's encrypted form, and `additional_properties` what else the service wants back.
+    """
+
+    text: str = attrs.field(validator=instance_of(str))
+    protected_data: str | None = attrs.field(default=None, repr=False)
+    additional_properties_json: str | None = attrs.field(
+        alias="additional_properties", default=None, converter=properties_text, kw_only=True, eq=False, repr=False
+    )
+
+    @property
+    def additional_properties(self) -> dict[str, Any]:
+        """A copy of the properties."""
+        return parse_properties(self.additional_properties_json)
 
     def __str__(self) -> str:
         return self.text
@@ -74,12 +108,34 @@ class DataContent(AIContent):
 
 
 @attrs.frozen
+class UriContent(AIContent):
+    """The address of an image or a file, which the model's service fetches."""
+
+    uri: str = attrs.field(validator=instance_of(str))
+    media_type: str = attrs.field(validator=instance_of(str))
+
+
+Media: TypeAlias = DataContent | UriContent
+
+
+@attrs.frozen
 class FunctionCallContent(AIContent):
-    """A model's call to a tool. `arguments` is given as a mapping or as JSON text."""
+    """A model's call to a tool. `arguments` is given as a mapping or as JSON text.
+
+    `additional_properties` is JSON that the service wants back with the call. Equality leaves it out.
+    """
 
     call_id: str
     name: str
     arguments_json: str = attrs.field(alias="arguments", default="{}", converter=_arguments_text)
+    additional_properties_json: str | None = attrs.field(
+        alias="additional_properties", default=None, converter=properties_text, kw_only=True, eq=False, repr=False
+    )
+
+    @property
+    def additional_properties(self) -> dict[str, Any]:
+        """A copy of the properties."""
+        return parse_properties(self.additional_properties_json)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -87,13 +143,27 @@ class FunctionCallContent(AIContent):
         return _parse_arguments(self.arguments_json)
 
 
-@attrs.frozen
+@attrs.frozen(init=False)
 class FunctionResultContent(AIContent):
-    """A tool's result, as the text that the model reads. Any other value is written as JSON."""
+    """A tool's result, as the text that the model reads. Any other value is written as JSON.
+
+    A `DataContent` or `UriContent`, alone or in a list, goes to `attachments`, which the model is shown as they are.
+    """
 
     call_id: str
-    result: str = attrs.field(converter=_as_text)
+    result: str
     is_error: bool = attrs.field(default=False, kw_only=True)
+    attachments: tuple[Media, ...] = attrs.field(default=(), kw_only=True)
+
+    def __init__(
+        self, call_id: str, result: object, *, is_error: bool = False, attachments: Iterable[Media] = ()
+    ) -> None:
+        parts = result if isinstance(result, list | tuple) else [result]
+        if any(isinstance(part, TextContent | Media) for part in parts):
+            attachments = [*(part for part in parts if isinstance(part, Media)), *attachments]
+            rest = (part for part in parts if not isinstance(part, Media))
+            result = "\n".join(part.text if isinstance(part, TextContent) else _as_text(part) for part in rest)
+        self.__attrs_init__(call_id, _as_text(result), is_error=is_error, attachments=tuple(attachments))
 
 
 @attrs.frozen
@@ -107,15 +177,34 @@ class ErrorContent(AIContent):
 
 @attrs.frozen
 class UsageDetails:
-    """Token counts, which add with `+`. `None` is a count that the service did not give."""
+    """Token counts, which add with `+`. `None` is a count that the service did not give.
+
+    `additional_counts` has the service's other counts by name, such as reasoning and cached tokens.
+    """
 
     input_token_count: int | None = None
     output_token_count: int | None = None
     total_token_count: int | None = None
+    additional_counts_json: str | None = attrs.field(
+        alias="additional_counts", default=None, converter=properties_text, kw_only=True
+    )
+
+    @property
+    def additional_counts(self) -> dict[str, int]:
+        """A copy of the other counts."""
+        return parse_properties(self.additional_counts_json)
 
     def __add__(self, other: "UsageDetails") -> "UsageDetails":
-        pairs = zip(attrs.astuple(self), attrs.astuple(other), strict=True)
-        return UsageDetails(*(None if a is None and b is None else (a or 0) + (b or 0) for a, b in pairs))
+        def add(a: int | None, b: int | None) -> int | None:
+            return None if a is None and b is None else (a or 0) + (b or 0)
+
+        ours, theirs = self.additional_counts, other.additional_counts
+        return UsageDetails(
+            add(self.input_token_count, other.input_token_count),
+            add(self.output_token_count, other.output_token_count),
+            add(self.total_token_count, other.total_token_count),
+            additional_counts={name: add(ours.get(name), theirs.get(name)) for name in ours | theirs},
+        )
 
 
 @attrs.frozen
@@ -165,7 +254,9 @@ class ToolApprovalRequestContent(AIContent):
 # Fields are annotated with this union, not with the base, so that checkpoints find every class from ChatMessage.
 Content: TypeAlias = (
     TextContent
+    | TextReasoningContent
     | DataContent
+    | UriContent
     | FunctionCallContent
     | FunctionResultContent
     | ErrorContent

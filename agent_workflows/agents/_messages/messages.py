@@ -3,7 +3,7 @@
 import enum
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
@@ -15,13 +15,19 @@ from agent_workflows.agents._messages.contents import (
     AIContent,
     Content,
     TextContent,
+    TextReasoningContent,
     UsageContent,
     UsageDetails,
     as_contents,
+    parse_properties,
+    properties_text,
     text_of,
 )
 
 T = TypeVar("T")
+
+_NEVER_SAVED = {"agent_workflows.saved": False}
+_ATTRIBUTION = "_attribution"
 
 
 class ChatRole(enum.StrEnum):
@@ -42,6 +48,14 @@ class ChatFinishReason(enum.StrEnum):
     CONTENT_FILTER = "content_filter"
 
 
+class AgentRequestMessageSourceType(enum.StrEnum):
+    """Where a message in an agent's request came from."""
+
+    EXTERNAL = "External"
+    CHAT_HISTORY = "ChatHistory"
+    AI_CONTEXT_PROVIDER = "AIContextProvider"
+
+
 def _as_role(role: ChatRole | str) -> ChatRole:
     try:
         return ChatRole(role)
@@ -51,11 +65,15 @@ def _as_role(role: ChatRole | str) -> ChatRole:
 
 @attrs.frozen
 class ChatMessage:
-    """One message. `contents` is a string, a content, or several. Equality leaves out the id and the time.
+    """One message. `contents` is a string, a content, or several. Equality compares role, contents and author.
+
+    `additional_properties` is JSON, and is saved with the message. `raw_representation` is any object that the message
+    was made from, and is never saved.
 
     Raises:
         ValueError: the role is unknown.
         TypeError: an item of `contents` is neither a string nor a content.
+        JsonValueError: a property has no JSON form.
     """
 
     role: ChatRole = attrs.field(converter=_as_role)
@@ -63,6 +81,35 @@ class ChatMessage:
     author_name: str | None = attrs.field(default=None, kw_only=True)
     message_id: str | None = attrs.field(default=None, kw_only=True, eq=False)
     created_at: datetime | None = attrs.field(default=None, kw_only=True, eq=False)
+    additional_properties_json: str | None = attrs.field(
+        alias="additional_properties", default=None, converter=properties_text, kw_only=True, eq=False, repr=False
+    )
+    raw_representation: object = attrs.field(default=None, kw_only=True, eq=False, repr=False, metadata=_NEVER_SAVED)
+
+    @property
+    def additional_properties(self) -> dict[str, Any]:
+        """A copy of the properties."""
+        return parse_properties(self.additional_properties_json)
+
+    def with_additional_properties(self, properties: Mapping[str, object]) -> Self:
+        """A copy of the message that has these properties too."""
+        return attrs.evolve(self, additional_properties={**self.additional_properties, **properties})
+
+    def with_agent_request_message_source(
+        self, source_type: AgentRequestMessageSourceType, source_id: str | None = None
+    ) -> Self:
+        """A copy of the message that is marked with where it came from."""
+        return self.with_additional_properties({_ATTRIBUTION: {"source_type": source_type, "source_id": source_id}})
+
+    def get_agent_request_message_source_type(self) -> AgentRequestMessageSourceType:
+        """Where the message came from. One without a mark is `EXTERNAL`."""
+        source = self.additional_properties.get(_ATTRIBUTION, {})
+        return AgentRequestMessageSourceType(source.get("source_type", AgentRequestMessageSourceType.EXTERNAL))
+
+    def get_agent_request_message_source_id(self) -> str | None:
+        """Which provider the message came from, if one did."""
+        source_id: str | None = self.additional_properties.get(_ATTRIBUTION, {}).get("source_id")
+        return source_id
 
     @property
     def text(self) -> str:
@@ -91,7 +138,10 @@ def keep_contents(messages: Iterable[ChatMessage], keep: Callable[[AIContent], b
 
 @attrs.frozen
 class ChatResponseUpdate:
-    """A piece of a model's answer. It prints as its text."""
+    """A piece of a model's answer. It prints as its text.
+
+    `additional_properties` go to its message. `raw_representation` is what it was made from, and is never saved.
+    """
 
     role: ChatRole | None = None
     contents: tuple[Content, ...] = attrs.field(default=(), converter=as_contents)
@@ -100,6 +150,16 @@ class ChatResponseUpdate:
     message_id: str | None = attrs.field(default=None, kw_only=True)
     created_at: datetime | None = attrs.field(default=None, kw_only=True)
     finish_reason: ChatFinishReason | None = attrs.field(default=None, kw_only=True)
+    model_id: str | None = attrs.field(default=None, kw_only=True)
+    additional_properties_json: str | None = attrs.field(
+        alias="additional_properties", default=None, converter=properties_text, kw_only=True, eq=False, repr=False
+    )
+    raw_representation: object = attrs.field(default=None, kw_only=True, eq=False, repr=False, metadata=_NEVER_SAVED)
+
+    @property
+    def additional_properties(self) -> dict[str, Any]:
+        """A copy of the properties."""
+        return parse_properties(self.additional_properties_json)
 
     @property
     def text(self) -> str:
@@ -110,12 +170,24 @@ class ChatResponseUpdate:
         return self.text
 
 
+def _shared_fields(update: ChatResponseUpdate) -> dict[str, Any]:
+    return {field.alias: getattr(update, field.name) for field in attrs.fields(ChatResponseUpdate)}
+
+
 @attrs.frozen
 class AgentResponseUpdate(ChatResponseUpdate):
-    """A piece of an agent's answer. It prints as its text. `raw_representation` is what it was made from, if kept."""
+    """A piece of an agent's answer. It prints as its text."""
 
     agent_id: str | None = attrs.field(default=None, kw_only=True)
-    raw_representation: object = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+
+    @classmethod
+    def from_chat_response_update(cls, update: ChatResponseUpdate) -> Self:
+        """The same piece, as an agent's."""
+        return cls(**_shared_fields(update))
+
+    def as_chat_response_update(self) -> ChatResponseUpdate:
+        """The same piece, as a model's."""
+        return ChatResponseUpdate(**_shared_fields(self))
 
     def __output_event__(self, executor_id: str, tags: object) -> object:
         from agent_workflows.agents._messages.events import AgentResponseUpdateEvent
@@ -132,6 +204,7 @@ class ChatResponse:
     created_at: datetime | None = attrs.field(default=None, kw_only=True)
     finish_reason: ChatFinishReason | None = attrs.field(default=None, kw_only=True)
     usage: UsageDetails | None = attrs.field(default=None, kw_only=True)
+    model_id: str | None = attrs.field(default=None, kw_only=True)
 
     @property
     def text(self) -> str:
@@ -161,6 +234,10 @@ class ChatResponse:
             raise StructuredOutputError(
                 f"The answer is not a valid {name}: {error}. It began {text[:80]!r}."
             ) from error
+
+    def to_chat_response_updates(self) -> list[ChatResponseUpdate]:
+        """One update for each message, and one for the usage."""
+        return [update.as_chat_response_update() for update in to_updates(self)]
 
     @classmethod
     def from_updates(cls, updates: Iterable[ChatResponseUpdate]) -> Self:
@@ -197,6 +274,7 @@ def to_updates(response: ChatResponse, agent_id: str | None = None) -> list[Agen
         response_id=response.response_id,
         created_at=response.created_at,
         finish_reason=response.finish_reason,
+        model_id=response.model_id,
     )
     updates = [
         attrs.evolve(
@@ -206,6 +284,8 @@ def to_updates(response: ChatResponse, agent_id: str | None = None) -> list[Agen
             author_name=message.author_name,
             message_id=message.message_id,
             created_at=message.created_at or response.created_at,
+            additional_properties=message.additional_properties_json,
+            raw_representation=message.raw_representation,
         )
         for message in response.messages
     ]
@@ -250,13 +330,28 @@ def _by_message(updates: Iterable[ChatResponseUpdate]) -> list[list[ChatResponse
 def _merge(updates: Sequence[ChatResponseUpdate]) -> ChatMessage:
     parts = (content for update in updates for content in update.contents if not isinstance(content, UsageContent))
     contents: list[AIContent] = []
-    for is_text, run in itertools.groupby(parts, lambda content: isinstance(content, TextContent)):
-        if not is_text:
+    for kind, run in itertools.groupby(parts, type):
+        if issubclass(kind, TextReasoningContent):
+            contents.extend(_join_reasoning(run))
+        elif not issubclass(kind, TextContent):
             contents.extend(run)
         elif text := text_of(run):
             contents.append(TextContent(text))
     return ChatMessage(
         _last(updates, "role") or ChatRole.ASSISTANT,
         contents,
+        additional_properties={k: v for update in updates for k, v in update.additional_properties.items()},
         **{name: _last(updates, name) for name in ("author_name", "message_id", "created_at")},
     )
+
+
+def _join_reasoning(pieces: Iterable[Any]) -> Iterator[TextReasoningContent]:
+    """A piece that has the service's own data ends a thought, for the service wants each one back apart."""
+    texts = []
+    for piece in pieces:
+        texts.append(piece.text)
+        if piece.protected_data is not None or piece.additional_properties_json:
+            yield attrs.evolve(piece, text="".join(texts))
+            texts.clear()
+    if text := "".join(texts):
+        yield TextReasoningContent(text)
