@@ -13,13 +13,13 @@ from contextlib import contextmanager
 import attrs
 
 from agent_workflows._errors import InvalidResponseError, RequestAlreadyAnsweredError, UnknownRequestError
-from agent_workflows._json_values import JsonValueError
+from agent_workflows._json_values import to_readable_json
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.options import ChatClientAgentOptions
 from agent_workflows.agents._agent.session import AgentSession
 from agent_workflows.agents._chat.options import ChatOptions, ChatToolMode
 from agent_workflows.agents._chat.prompt import claim_call_id, to_prompt
-from agent_workflows.agents._errors import AgentError, AgentSessionError, ToolArgumentsError, ToolLoopError
+from agent_workflows.agents._errors import AgentSessionError, ToolArgumentsError, ToolLoopError
 from agent_workflows.agents._messages.contents import (
     AIContent,
     FunctionCallContent,
@@ -224,11 +224,7 @@ class ToolLoop:
             _logger.warning("Tool %r of %r failed.", call.name, self._agent, exc_info=True)
             detail = f" {type(error).__name__}: {error}" if self._limits.include_detailed_errors else ""
             return self._failed(call, error, f"The tool failed.{detail}")
-        try:
-            return FunctionResultContent(call.call_id, "Done." if value is None else value)
-        except JsonValueError as error:
-            # Not shown to the model as a failure, for it would repeat a call that has taken effect.
-            raise AgentError(f"Tool {call.name!r} ran, but its result cannot be written as JSON: {error}") from error
+        return FunctionResultContent(call.call_id, "Done." if value is None else to_readable_json(value))
 
     def _failed(self, call: FunctionCallContent, error: Exception, text: str) -> FunctionResultContent:
         self._failure = error

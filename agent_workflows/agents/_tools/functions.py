@@ -3,17 +3,21 @@
 import functools
 import inspect
 import re
+import sys
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NotRequired, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 import anyio.to_thread
-from typing_extensions import TypedDict, get_type_hints
+from typing_extensions import Format, TypedDict, get_type_hints
 
 from agent_workflows._errors import ConfigurationError
-from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema
+from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema, parameter_annotation
 from agent_workflows.agents._errors import ToolArgumentsError
 from agent_workflows.agents._tools.context import ToolContext
+
+_LEAVE_UNKNOWN_NAMES: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
 
 
 class AITool:
@@ -77,10 +81,11 @@ class AIFunctionFactory:
     def create(function: Callable[..., object], name: str | None = None, description: str | None = None) -> AIFunction:
         """Make a tool of a plain or async function. A plain one runs in a thread.
 
-        The docstring describes the tool, and `Annotated[T, "text"]` a parameter.
+        The docstring describes the tool, and `Annotated[T, "text"]` a parameter. The descriptions and constraints
+        of pydantic, `annotated_types` and msgspec are in the schema, and are checked before the function runs.
 
         Raises:
-            ConfigurationError: the name is not valid, or a parameter has no JSON form.
+            ConfigurationError: the name is not valid, or a parameter has no JSON form or a misplaced constraint.
         """
         return _PythonFunction(function, name, description)
 
@@ -105,18 +110,17 @@ class _PythonFunction(AIFunction):
         self._function = function
         self._context_parameters: list[str] = []
         try:
-            hints = get_type_hints(target if inspect.isroutine(target) else target.__call__, include_extras=True)
             fields = {}
-            for parameter in inspect.signature(function).parameters.values():
-                hint = hints.get(parameter.name, Any)
+            for parameter in inspect.signature(function, **_LEAVE_UNKNOWN_NAMES).parameters.values():
                 if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                     raise JsonTypeError(f"a model names each argument, so it cannot fill {str(parameter)!r}.")
                 if parameter.name in fixed:
                     continue
+                hint = _evaluate(parameter, target)
                 if hint is ToolContext or ToolContext in get_args(hint):
                     self._context_parameters.append(parameter.name)
                 else:
-                    fields[parameter.name] = hint if parameter.default is parameter.empty else NotRequired[hint]
+                    fields[parameter.name] = parameter_annotation(hint, parameter.default)
             self._arguments_type = TypedDict("Arguments", fields)  # type: ignore[misc]
             schema = json_schema(self._arguments_type)
         except (JsonTypeError, NameError) as error:
@@ -136,7 +140,21 @@ class _PythonFunction(AIFunction):
         values = self._bind(arguments or {}) | dict.fromkeys(self._context_parameters, ToolContext.current())
         call = functools.partial(self._function, **values)
         result = call() if inspect.iscoroutinefunction(self._function) else await anyio.to_thread.run_sync(call)
+        if inspect.isasyncgen(result):
+            return [item async for item in result]
+        if inspect.isgenerator(result):
+            return await anyio.to_thread.run_sync(list, result)
         return await result if inspect.isawaitable(result) else result
+
+
+def _evaluate(parameter: inspect.Parameter, function: Any) -> Any:
+    """One annotation alone, as the function's others may name what exists only for a type checker."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    source = inspect.unwrap(function if inspect.isroutine(function) else function.__call__)
+    holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
+    type_parameters = {each.__name__: each for each in getattr(source, "__type_params__", ())}
+    return get_type_hints(holder, getattr(source, "__globals__", {}), type_parameters, include_extras=True)["value"]
 
 
 Tools: TypeAlias = Iterable[AITool | Callable[..., object]] | None
