@@ -7,7 +7,8 @@ import traceback
 import click
 
 from agent_workflows import CheckpointCorruptError, CheckpointStoreError, WorkflowError
-from agent_workflows._cli import history, hosting, looking, options, steering, terminal, upkeep
+from agent_workflows._cli import options, terminal
+from agent_workflows._cli.commands import history, maintain, read, run, serve
 from agent_workflows._cli.exits import Exit, LostTrackError, first_in, in_brief
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE, load
 from agent_workflows.durable import ServerUnreachableError
@@ -32,10 +33,10 @@ def graph(reference: str | None, notation: str, as_json: bool) -> None:
 
 
 _SECTIONS = {
-    "Run": [steering.run, hosting.worker, hosting.serve],
-    "Look": [looking.sessions, looking.show, history.history, looking.diff, graph, hosting.inspect],
-    "Mend": [steering.respond, steering.retry, steering.restore, steering.attach, upkeep.cancel],
-    "Maintain": [upkeep.prune, upkeep.verify],
+    "Run": [run.run, serve.worker, serve.serve],
+    "Look": [read.sessions, read.show, history.history, read.diff, graph, serve.inspect],
+    "Mend": [run.respond, run.retry, run.restore, run.attach, maintain.cancel],
+    "Maintain": [maintain.prune, maintain.verify],
 }
 
 
@@ -67,7 +68,8 @@ def cli() -> None:
 def run_command() -> int:
     terminal.prepare()
     try:
-        return int(cli.main(prog_name="agent-workflows", standalone_mode=False) or Exit.OK)
+        # On Windows, Click would otherwise expand `*`, `~` and `%NAME%` in an input or an answer.
+        return int(cli.main(prog_name="agent-workflows", standalone_mode=False, windows_expand_args=False) or Exit.OK)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return Exit.REFUSED

@@ -20,13 +20,13 @@ from agent_workflows import (
     WorkflowError,
 )
 from agent_workflows._cli import reports, terminal
+from agent_workflows._cli.environment_choice import EnvironmentChoice
 from agent_workflows._cli.exits import Exit, LostTrackError, UserError, exit_for, first_in
 from agent_workflows._cli.loading import Loaded
-from agent_workflows._cli.place import Place
 from agent_workflows._cli.progress import Progress
 from agent_workflows._cli.signals import until_signal
 from agent_workflows._cli.values import Given, response_to
-from agent_workflows._inspector.actions import import_event_classes
+from agent_workflows._front_ends.actions import import_event_classes
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 Begin = Callable[[DurableExecutionEnvironment], Awaitable[StreamingRun]]
@@ -37,7 +37,7 @@ _ENDINGS = {SessionStatus.IDLE: "has finished", SessionStatus.FAILED: "has faile
 
 @attrs.frozen(kw_only=True)
 class Follower:
-    place: Place
+    choice: EnvironmentChoice
     loaded: Loaded
     workflow_words: list[str]
     detach: bool
@@ -53,17 +53,17 @@ class Follower:
 
     async def follow(self, session_id: str, begin: Begin, *, create: bool = False) -> int:
         """`begin` stores the command. No work is done before it has, so a refused command changes nothing."""
-        if self.place.is_in_memory and (self.detach or self.no_worker):
+        if self.choice.is_in_memory and (self.detach or self.no_worker):
             raise UserError("No other process can work on a session in memory. Use sqlite:///runs.db.")
         if not self.detach:
             import_event_classes()
         progress = Progress(self.loaded.workflow.reflect_ports(), quiet=self.quiet, as_json=self.as_json)
         with terminal.prints_aside(self.as_json):
-            async with self.place.open(self.loaded, create=create) as environment, await begin(environment) as run:
+            async with self.choice.open(self.loaded, create=create) as environment, await begin(environment) as run:
                 with _after_storing(session_id):
                     signals = [] if self.detach else await self._see_through(environment, run, progress)
                     await run.get_status()
-                    session = await self.place.session(environment, session_id)
+                    session = await self.choice.session(environment, session_id)
                     requests = await reports.requests_json(environment, session, run.pending_requests)
         if self.as_json:
             terminal.print_json(reports.session_json(session) | {"requests": requests, "outputs": progress.outputs})
@@ -83,7 +83,7 @@ class Follower:
                     async for event in run.watch_stream(block_on_pending_request=False):
                         progress.show(event)
                 # Someone else may have answered, retried or restored since the watch ended.
-                session = await self.place.session(environment, run.session_id)
+                session = await self.choice.session(environment, run.session_id)
                 if session.status is SessionStatus.RUNNING or run.pause_checkpoint not in (None, session.head):
                     continue
                 if not (self.can_ask and run.pending_requests and await self._answer(environment, run)):
@@ -95,7 +95,7 @@ class Follower:
         self, environment: DurableExecutionEnvironment, session_id: str, progress: Progress
     ) -> None:
         await anyio.sleep(_PATIENCE)
-        session = await self.place.session(environment, session_id)
+        session = await self.choice.session(environment, session_id)
         if session.status is SessionStatus.RUNNING and not (progress.has_news or self.quiet):
             terminal.say(
                 "Waiting for a worker to report."
@@ -120,7 +120,7 @@ class Follower:
         self, environment: DurableExecutionEnvironment, session_id: str, request: ExternalRequest
     ) -> ExternalResponse | None:
         """None if the person leaves it for later."""
-        session = await self.place.session(environment, session_id)
+        session = await self.choice.session(environment, session_id)
         for each in await reports.requests_json(environment, session, [request]):
             reports.print_request(each, terminal.stderr)
         while True:
@@ -145,7 +145,7 @@ class Follower:
         if self.detach or not self.can_ask:
             for request in requests:
                 reports.print_request(request, terminal.stderr)
-        reports.print_next_step(self.place, session, requests, self.workflow_words)
+        reports.print_next_step(self.choice, session, requests, self.workflow_words)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from agent_workflows import Workflow
 from agent_workflows._cli.exits import UserError, in_brief
 from agent_workflows._cli.terminal import prints_aside
+from agent_workflows._front_ends.workflows import registered_name
 
 WORKFLOW_VARIABLE = "AGENT_WORKFLOWS_WORKFLOW"
 
@@ -24,7 +25,7 @@ class Loaded(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.workflow.name or self.workflow.start_executor_id
+        return registered_name(self.workflow)
 
 
 def load(reference: str | None) -> Loaded:

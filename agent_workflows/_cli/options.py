@@ -9,9 +9,9 @@ import anyio
 import click
 from click.core import ParameterSource
 
+from agent_workflows._cli.environment_choice import DEFAULT_ENVIRONMENT, ENVIRONMENT_VARIABLE, EnvironmentChoice
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE
-from agent_workflows._cli.place import DEFAULT_ENVIRONMENT, ENVIRONMENT_VARIABLE, Place
 from agent_workflows._extras import needs_extra
 
 Command = Callable[..., Any]
@@ -36,21 +36,21 @@ loop = click.option(
 )
 
 
-def place(
+def environment(
     owner_help: str | None = "Whose sessions. Without it, those that have no owner.",
 ) -> Callable[[Command], Command]:
-    """Adds `--environment` and `--owner`, and passes them on as `place`."""
+    """Adds `--environment` and `--owner`, and passes them on as `choice`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_place(url: str, owner: str | None = None, **rest: Any) -> Any:
+        def with_choice(url: str, owner: str | None = None, **rest: Any) -> Any:
             if owner is not None and rest.get("all_owners"):
                 raise UserError("Give --owner or --all-owners, not both.")
             typed = click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE
-            return command(place=Place(url, owner, typed), **rest)
+            return command(choice=EnvironmentChoice(url, owner, typed), **rest)
 
         if owner_help:
-            click.option("--owner", metavar="NAME", help=owner_help)(with_place)
+            click.option("--owner", metavar="NAME", help=owner_help)(with_choice)
         return click.option(
             "--environment",
             "-e",
@@ -61,7 +61,7 @@ def place(
             show_envvar=True,
             show_default=True,
             help="Where the sessions are.",
-        )(with_place)
+        )(with_choice)
 
     return decorate
 

@@ -21,6 +21,7 @@ from agent_workflows import (
 )
 from agent_workflows._cli import terminal
 from agent_workflows._json_values import JsonValueError, to_json
+from agent_workflows._voided_work import path_of
 from agent_workflows.agents import AgentResponse, AgentResponseUpdateEvent, ChatMessage
 
 
@@ -56,8 +57,8 @@ class Progress:
         if isinstance(event, SuperStepStartedEvent):
             self._step, self.has_news = f"step {event.step_number}", True
         elif isinstance(event, AgentResponseUpdateEvent):
-            if event.executor_id in self._working:
-                self._working[event.executor_id] = (self._working[event.executor_id] + event.update.text)[-50:]
+            if (name := "/".join(path_of(event))) in self._working:
+                self._working[name] = (self._working[name] + event.update.text)[-50:]
         elif isinstance(event, WorkflowOutputEvent):
             self._output(event)
         elif isinstance(event, WorkflowWarningEvent):
@@ -66,7 +67,7 @@ class Progress:
             self._executor(event)
 
     def _executor(self, event: ExecutorEvent) -> None:
-        name, self.has_news = "/".join([*event.subworkflow_path, event.executor_id]), True
+        name, self.has_news = "/".join(path_of(event)), True
         if isinstance(event, ExecutorInvokedEvent):
             self._working[name] = ""
         elif isinstance(event, DeliveryRetriedEvent):

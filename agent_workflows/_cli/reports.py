@@ -7,9 +7,10 @@ from rich.console import Console
 
 from agent_workflows import ExternalRequest
 from agent_workflows._cli import terminal
-from agent_workflows._cli.place import SHORT_ID, Place
+from agent_workflows._cli.environment_choice import SHORT_ID, EnvironmentChoice
 from agent_workflows._cli.values import answer_schema, sketch
-from agent_workflows._inspector.failures import without_passwords
+from agent_workflows._front_ends.failures import without_passwords
+from agent_workflows._front_ends.questions import describe_requests
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 Json = dict[str, Any]
@@ -36,11 +37,11 @@ async def requests_json(
     waits = session.status in (SessionStatus.PAUSED, SessionStatus.HALTED) if pending is None else bool(pending)
     if session.head is None or not waits:
         return []
-    stored = (await environment.checkpoint_manager.view(session.head)).requests
-    if pending is None:
-        return [each | {"response_schema": None} for each in stored]
-    schemas = {each.request_id: answer_schema(each) for each in pending}
-    return [each | {"response_schema": schemas[each["request_id"]]} for each in stored if each["request_id"] in schemas]
+    head = await environment.checkpoint_manager.view(session.head)
+    described = head.requests if pending is None else describe_requests(pending, head, answer_schema)
+    for each in described:
+        each["response_schema"] = each.pop("schema", None)
+    return described
 
 
 def print_request(request: Json, to: Console) -> None:
@@ -55,7 +56,9 @@ def print_request(request: Json, to: Console) -> None:
     terminal.paragraph(f"Answer with: {expected}", indent=2, to=to)
 
 
-def print_next_step(place: Place, session: SessionInfo, requests: Sequence[Json], workflow: Sequence[str]) -> None:
+def print_next_step(
+    choice: EnvironmentChoice, session: SessionInfo, requests: Sequence[Json], workflow: Sequence[str]
+) -> None:
     """`workflow` is the words that name the workflow in a command."""
     if requests:
         paused = session.status is SessionStatus.PAUSED
@@ -72,6 +75,6 @@ def print_next_step(place: Place, session: SessionInfo, requests: Sequence[Json]
         purpose, words = "To go on", ["attach"]
     else:
         return
-    if not place.is_in_memory:
+    if not choice.is_in_memory:
         terminal.say(f"{purpose}:", "dim")
-        terminal.line("  ", place.command(words[0], session.session_id, *words[1:], *workflow), to=terminal.stderr)
+        terminal.line("  ", choice.command(words[0], session.session_id, *words[1:], *workflow), to=terminal.stderr)

@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from agent_workflows._inspector.failures import without_passwords
+from agent_workflows._front_ends.failures import without_passwords
 
 Part = str | tuple[str, str]
 

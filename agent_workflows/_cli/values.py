@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from agent_workflows import ExternalRequest, ExternalResponse, Workflow
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.terminal import compact
-from agent_workflows._inspector.answers import Approval, ToolResult, answer_type, response_with
+from agent_workflows._front_ends.answers import Approval, ToolResult, answer_type, response_with
+from agent_workflows._front_ends.workflows import with_turn_token
 from agent_workflows._json_values import MAX_DEPTH, JsonTypeError, JsonValueError, from_json, json_schema, parse_json
-from agent_workflows.agents import ChatMessage, ChatRole, TurnToken
+from agent_workflows.agents import ChatMessage, ChatRole
 
 MAX_FILE_BYTES = 16 * 2**20
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -62,9 +63,9 @@ async def first_messages(workflow: Workflow, input: Given | None) -> list[object
     if input is None:
         raise UserError(f"Give the input with --input or --input-file.{_expected(types)}")
     message = _convert(input, types, "input")
-    if not chat:
-        return [message]
-    return [[ChatMessage(ChatRole.USER, message)] if isinstance(message, str) else message, TurnToken(emit_events=True)]
+    if chat and isinstance(message, str):
+        message = [ChatMessage(ChatRole.USER, message)]
+    return with_turn_token(protocol, message)
 
 
 def response_to(request: ExternalRequest, answer: Given) -> ExternalResponse:

@@ -23,9 +23,10 @@ from agent_workflows import (
     WorkflowStartedEvent,
     WorkflowWarningEvent,
 )
-from agent_workflows._inspector.failures import without_passwords
+from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._inspector.graphs import key_of
 from agent_workflows._json_values import to_json
+from agent_workflows._voided_work import path_of
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 SHOWN_EVENTS = 100
@@ -49,26 +50,26 @@ async def read_last_events(environment: DurableExecutionEnvironment, info: Sessi
     return events
 
 
-def lit_at(view: CheckpointView) -> dict[str, str]:
+def states_at(view: CheckpointView) -> dict[str, str]:
     """The state of each executor that has one, as of a checkpoint."""
     return dict.fromkeys(_receivers(view), "next") | {each["executor"]: "waiting" for each in view.requests}
 
 
-def lit_now(
+def states_now(
     status: SessionStatus, events: list[WorkflowEvent], head: CheckpointView | None, requests: list[dict[str, Any]]
 ) -> dict[str, str]:
     """The state of each executor that has one: running, failed, waiting or next."""
     if status in (SessionStatus.IDLE, SessionStatus.CANCELLED):
         return {}
     step = _open_step(events, head) if status in (SessionStatus.RUNNING, SessionStatus.FAILED) else {}
-    lit = dict.fromkeys(_receivers(head) if head else (), "next") | step
+    states = dict.fromkeys(_receivers(head) if head else (), "next") | step
     if status is SessionStatus.FAILED:
         # A failure in a hook or an edge names no executor, and without the code there are no events.
-        if "failed" not in lit.values() and len(lit) == 1:
-            return dict.fromkeys(lit, "failed")
-        return {key: "next" if state == "running" else state for key, state in lit.items() if state != "done"}
+        if "failed" not in states.values() and len(states) == 1:
+            return dict.fromkeys(states, "failed")
+        return {key: "next" if state == "running" else state for key, state in states.items() if state != "done"}
     waiting = {each["executor"]: "waiting" for each in requests if each["executor"]}
-    return waiting | {key: "next" if state == "failed" else state for key, state in lit.items() if state != "done"}
+    return waiting | {key: "next" if state == "failed" else state for key, state in states.items() if state != "done"}
 
 
 def _open_step(events: list[WorkflowEvent], head: CheckpointView | None) -> dict[str, str]:
@@ -90,7 +91,7 @@ def _open_step(events: list[WorkflowEvent], head: CheckpointView | None) -> dict
 
 
 def _key(event: ExecutorEvent) -> str:
-    return key_of(*event.subworkflow_path, event.executor_id)
+    return key_of(*path_of(event))
 
 
 def _receivers(view: CheckpointView) -> list[str]:

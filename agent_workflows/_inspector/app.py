@@ -23,8 +23,8 @@ from agent_workflows import (
     WorkflowError,
 )
 from agent_workflows._extras import needs_extra
-from agent_workflows._inspector.actions import import_event_classes
-from agent_workflows._inspector.failures import without_passwords
+from agent_workflows._front_ends.actions import import_event_classes
+from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._inspector.guard import Guard
 from agent_workflows._inspector.session import Session, list_sessions
 from agent_workflows._json_values import JsonValueError, from_json, parse_json

@@ -13,13 +13,16 @@ from agent_workflows import (
     CheckpointNotFoundError,
     CheckpointView,
     ConfigurationError,
-    ExternalRequest,
     StaleCheckpointError,
     Workflow,
     WorkflowEvent,
 )
-from agent_workflows._inspector import actions, activity, forms, graphs
-from agent_workflows._inspector.failures import last_traceback, without_passwords
+from agent_workflows._front_ends import actions
+from agent_workflows._front_ends.answers import answer_type, response_with
+from agent_workflows._front_ends.failures import last_traceback, without_passwords
+from agent_workflows._front_ends.questions import describe_requests, read_open_questions
+from agent_workflows._inspector import activity, graphs
+from agent_workflows._json_values import from_json
 from agent_workflows.durable import DurableExecutionEnvironment, SessionChangedError, SessionInfo, SessionStatus
 
 MAX_LISTED = 200
@@ -90,10 +93,8 @@ class Session:
             workflow = self._workflow()
             events = await activity.read_last_events(self._environment, info)
             if info.status in _MAY_ASK:
-                pending, pause = await self._pending(workflow)
-                # A pause that began since `info` was read is not the one whose data the page gets.
-                at = pause if pause == info.head else None
-                asked = forms.describe(pending, asked)
+                questions = await read_open_questions(self._environment, workflow, info)
+                at, asked = questions.pause, describe_requests(questions.requests, view)
         except (ConfigurationError, CheckpointMismatchError) as error:
             limited = str(error)
         except CheckpointError as error:
@@ -109,7 +110,7 @@ class Session:
             "limited": limited and without_passwords(limited),
             "requests": asked,
             "at": at and at.checkpoint_id,
-            "lit": activity.lit_now(info.status, events, view, asked),
+            "lit": activity.states_now(info.status, events, view, asked),
             "events": activity.describe(events),
         }
 
@@ -152,12 +153,12 @@ class Session:
                 changes = [each.to_json() for each in await self._manager.diff(before, view.info)]
         except CheckpointError as error:
             problem = without_passwords(str(error))
-        return {"view": view.to_json(), "lit": activity.lit_at(view), "changes": changes, "no_changes": problem}
+        return {"view": view.to_json(), "lit": activity.states_at(view), "changes": changes, "no_changes": problem}
 
     async def respond(self, request_id: str, answer: Any, at: str | None, sequence_number: int) -> None:
         """A session that is still working has no pause to name, so it must not have moved at all."""
         workflow = self._workflow()
-        pending, _ = await self._pending(workflow)
+        pending = (await read_open_questions(self._environment, workflow, self._info)).requests
         request = next((each for each in pending if each.request_id == request_id), None)
         stale = "The session has moved on since this page showed the request, so your answer was not sent."
         if request is None:
@@ -166,7 +167,7 @@ class Session:
             await self._environment.submit(
                 workflow,
                 self._id,
-                responses=[forms.response_to(request, answer)],
+                responses=[response_with(request, from_json(answer_type(request), answer))],
                 at=None if at is None else CheckpointInfo(self._id, at),
                 if_last=sequence_number if at is None else None,
             )
@@ -191,13 +192,6 @@ class Session:
                 "Name its factory: `agent-workflows inspect file.py:factory`."
             )
         return self._environment.get_workflow(name)
-
-    async def _pending(self, workflow: Workflow) -> tuple[list[ExternalRequest], CheckpointInfo | None]:
-        run = await self._environment.attach(workflow, self._id)
-        try:
-            return run.pending_requests, run.pause_checkpoint
-        finally:
-            await run.aclose()
 
     async def _view(self, id: str) -> CheckpointView:
         return await self._manager.view(CheckpointInfo(self._id, id))

@@ -7,7 +7,7 @@ from ag_ui.core import UserMessage
 
 from agent_workflows import CheckpointInfo, ExternalRequest, ExternalResponse
 from agent_workflows.ag_ui._errors import RefusedError
-from agent_workflows.ag_ui._input import Entrance, recorded
+from agent_workflows.ag_ui._input import InputConverter, recorded
 from agent_workflows.ag_ui._interrupts import answer_messages, interrupts_for, responses_for
 from agent_workflows.ag_ui._marker import Accepted, Ending, digest_of
 from agent_workflows.ag_ui._request import RunRequest
@@ -22,7 +22,7 @@ _ENDINGS: dict[SessionStatus, Ending] = {
 
 
 @attrs.frozen
-class Standing:
+class ThreadState:
     """A thread and its session at one sequence number. A thread that does not exist is new and empty."""
 
     thread: Thread
@@ -48,33 +48,33 @@ class PrunedError(RefusedError):
     """The client is sent the thread with this, so that it can place its next message."""
 
 
-def decide(request: RunRequest, standing: Standing, entrance: Entrance) -> Submission | Turn | None:
+def decide(request: RunRequest, state: ThreadState, converter: InputConverter) -> Submission | Turn | None:
     """What to record, or the earlier request that this one repeats, or None if it has nothing new."""
     if request.body.resume:
-        return _resume(request, standing)
-    if request.checkpoint_id is not None and request.checkpoint_id != (standing.pause and standing.pause.checkpoint_id):
+        return _resume(request, state)
+    if request.checkpoint_id is not None and request.checkpoint_id != (state.pause and state.pause.checkpoint_id):
         raise _not_found()
-    return _input(request, standing, entrance)
+    return _input(request, state, converter)
 
 
-def _resume(request: RunRequest, standing: Standing) -> Submission | Turn:
+def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
     entries = {entry.interrupt_id: entry for entry in request.body.resume or ()}
     if len(entries) != len(request.body.resume or ()):
         raise RefusedError("WORKFLOW_RESUME_INVALID", "The resume names an interrupt twice.")
     digest = digest_of({id: [entry.status, entry.payload] for id, entry in entries.items()})
     earlier = [
         turn
-        for turn in standing.thread.turns
+        for turn in state.thread.turns
         if not entries.keys().isdisjoint(turn.accepted["interrupt_ids"])
         and request.checkpoint_id in (None, turn.accepted["checkpoint_id"])
     ]
-    pending = [each.request_id for each in standing.pending]
-    if standing.pause is None or not _means_present_pause(request, standing, standing.pause, earlier):
+    pending = [each.request_id for each in state.pending]
+    if state.pause is None or not _means_present_pause(request, state, state.pause, earlier):
         unclear = request.checkpoint_id is None and not entries.keys().isdisjoint(pending)
         same = [turn for turn in earlier if turn.accepted["digest"] == digest]
         if unclear:
             # An old ending must not pass for the result of answering the open question.
-            latest, run_id = standing.thread.turns[-1], request.body.run_id
+            latest, run_id = state.thread.turns[-1], request.body.run_id
             same = [turn for turn in same if turn is latest or turn.accepted["run_id"] == run_id]
         if same:
             return same[-1]
@@ -90,38 +90,38 @@ def _resume(request: RunRequest, standing: Standing) -> Submission | Turn:
         message = f"A resume must cover every open interrupt, and this one lacks {', '.join(map(repr, missing))}."
         raise RefusedError("WORKFLOW_RESUME_MISSING_INTERRUPT", message)
     cancels = any(entry.status == "cancelled" for entry in entries.values())
-    responses = [] if cancels else responses_for(standing.pending, entries)
+    responses = [] if cancels else responses_for(state.pending, entries)
     accepted = Accepted(
         kind="cancel" if cancels else "resume",
         run_id=request.body.run_id,
         digest=digest,
-        checkpoint_id=standing.pause.checkpoint_id,
+        checkpoint_id=state.pause.checkpoint_id,
         interrupt_ids=pending,
-        messages=answer_messages(responses, standing.thread.call_ids()),
-        previous=standing.ending(),
+        messages=answer_messages(responses, state.thread.call_ids()),
+        previous=state.ending(),
     )
     return Submission(accepted, responses=responses)
 
 
-def _means_present_pause(request: RunRequest, standing: Standing, pause: CheckpointInfo, earlier: list[Turn]) -> bool:
+def _means_present_pause(request: RunRequest, state: ThreadState, pause: CheckpointInfo, earlier: list[Turn]) -> bool:
     if request.checkpoint_id is not None:
         return request.checkpoint_id == pause.checkpoint_id
     ids = {each.interrupt_id for each in request.body.resume or ()}
-    if not earlier and not any(map(standing.thread.was_asked_again, ids)):
+    if not earlier and not any(map(state.thread.was_asked_again, ids)):
         return True
     # A handler may ask again under the same id. A client may have seen the last answer, and not the new question.
-    return request.has_seen(pause.checkpoint_id) and ids <= {each.request_id for each in standing.pending}
+    return request.has_seen(pause.checkpoint_id) and ids <= {each.request_id for each in state.pending}
 
 
-def _input(request: RunRequest, standing: Standing, entrance: Entrance) -> Submission | None:
-    thread, history = standing.thread, request.body.messages
+def _input(request: RunRequest, state: ThreadState, converter: InputConverter) -> Submission | None:
+    thread, history = state.thread, request.body.messages
     new: list[UserMessage] = []
     for message in reversed(history):
         if not isinstance(message, UserMessage) or thread.transcript.number_of(message.id) is not None:
             break
         new.append(message)
     new.reverse()
-    busy = standing.status in (SessionStatus.RUNNING, SessionStatus.PAUSED)
+    busy = state.status in (SessionStatus.RUNNING, SessionStatus.PAUSED)
     digest = None if request.input is None else digest_of(request.input)
     if not new and (digest is None or _repeats_input(request, thread, digest)):
         return None
@@ -131,17 +131,17 @@ def _input(request: RunRequest, standing: Standing, entrance: Entrance) -> Submi
             return None
         advice = "Send it again." if new else "Send it again with a new user message."
         raise PrunedError("THREAD_PRUNED", f"The thread was pruned, so the input may be an old one. {advice}")
-    if standing.status is SessionStatus.FAILED:
+    if state.status is SessionStatus.FAILED:
         # Starting again would drop the failed step, which may have half paid, and the key to finish it with.
         why = "The thread has failed, and takes no input until an operator retries or cancels it. Use a new thread."
         raise RefusedError("THREAD_FAILED", why)
-    if standing.status is SessionStatus.PAUSED:
+    if state.status is SessionStatus.PAUSED:
         raise RefusedError("WORKFLOW_RESUME_REQUIRED", "The thread is paused. Answer or cancel its interrupts first.")
     if busy:
         raise RefusedError("THREAD_BUSY", "The thread is still working. Send the message again when it has finished.")
-    if digest is None and not entrance.takes_chat:
+    if digest is None and not converter.takes_chat:
         new = new[-1:]
-    messages = entrance.from_messages(new) if digest is None else entrance.from_value(request.input)
+    messages = converter.from_messages(new) if digest is None else converter.from_value(request.input)
     # What a client begins a thread with, such as a greeting, is kept for it. The workflow does not see it.
     kept = new if thread.cursor else history
     accepted = Accepted(
@@ -151,7 +151,7 @@ def _input(request: RunRequest, standing: Standing, entrance: Entrance) -> Submi
         checkpoint_id=None,
         interrupt_ids=[],
         messages=list(filter(None, map(recorded, kept))),
-        previous=standing.ending(),
+        previous=state.ending(),
     )
     return Submission(accepted, messages=messages)
 

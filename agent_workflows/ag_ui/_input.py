@@ -8,10 +8,11 @@ from typing import Any, Union, get_args, get_origin
 from ag_ui.core import DataSource, Message, TextPart, UserMessage
 
 from agent_workflows import ProtocolDescriptor
+from agent_workflows._front_ends.workflows import with_turn_token
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema
 from agent_workflows.ag_ui._errors import RefusedError
 from agent_workflows.ag_ui._marker import Json
-from agent_workflows.agents import ChatMessage, ChatRole, DataContent, TextContent, TurnToken
+from agent_workflows.agents import ChatMessage, ChatRole, DataContent, TextContent
 
 _LISTS: tuple[object, ...] = (
     list,
@@ -21,13 +22,13 @@ _LISTS: tuple[object, ...] = (
 )
 
 
-class Entrance:
+class InputConverter:
     """The ways into one workflow."""
 
     def __init__(self, protocol: ProtocolDescriptor) -> None:
         accepts = protocol.accepts
-        self._turn = [TurnToken(True)] if protocol.is_chat_protocol() else []
-        self.takes_chat = bool(self._turn) or any(
+        self._protocol = protocol
+        self.takes_chat = protocol.is_chat_protocol() or any(
             get_origin(each) in _LISTS and get_args(each) == (ChatMessage,) for each in accepts
         )
         self._takes_message = ChatMessage in accepts
@@ -37,7 +38,7 @@ class Entrance:
     def from_messages(self, messages: Sequence[UserMessage]) -> list[object]:
         chat = [ChatMessage(ChatRole.USER, _contents(each), message_id=each.id) for each in messages]
         if self.takes_chat:
-            return [chat, *self._turn]
+            return with_turn_token(self._protocol, chat)
         if self._takes_message:
             return [chat[-1]]
         if not self._takes_text:
@@ -50,7 +51,7 @@ class Entrance:
         if not self._types:
             raise _invalid("The workflow takes nothing from forwardedProps.input. Send a user message.")
         try:
-            return [from_json(Union[tuple(self._types)], data), *self._turn]  # noqa: UP007
+            return with_turn_token(self._protocol, from_json(Union[tuple(self._types)], data))  # noqa: UP007
         except JsonValueError as error:
             raise _invalid(f"forwardedProps.input{error.path[1:]}: {error.problem}") from None
 
@@ -77,8 +78,8 @@ def _contents(message: UserMessage) -> list[TextContent | DataContent]:
     if isinstance(message.content, str):
         return [TextContent(message.content)]
     contents: list[TextContent | DataContent] = []
-    for place, part in enumerate(message.content):
-        where = f"Part {place} of message {message.id!r}"
+    for index, part in enumerate(message.content):
+        where = f"Part {index} of message {message.id!r}"
         if isinstance(part, TextPart):
             contents.append(TextContent(part.text))
         elif isinstance(source := getattr(part, "source", None), DataSource):

@@ -7,6 +7,8 @@ from typing import Any, NotRequired, TypedDict
 from ag_ui.core import ResumeEntry
 
 from agent_workflows import ExternalRequest, ExternalResponse
+from agent_workflows._front_ends.answers import Approval, ToolResult, answer_type, call_of, response_with
+from agent_workflows._front_ends.questions import type_name
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema, to_json
 from agent_workflows.ag_ui._errors import RefusedError, logger
 from agent_workflows.ag_ui._marker import Json
@@ -14,30 +16,24 @@ from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
 from agent_workflows.agents import (
     FunctionCallContent,
     FunctionResultContent,
-    ToolApprovalRequestContent,
     ToolApprovalResponseContent,
     ToolArgumentsError,
 )
 
 
-class Approval(TypedDict):
+class ApprovalPayload(TypedDict):
+    """`Approval`, as AG-UI front ends spell it."""
+
     approved: bool
     editedArgs: NotRequired[dict[str, Any] | None]
     reason: NotRequired[str | None]
 
 
-def call_of(request: ExternalRequest) -> FunctionCallContent | None:
-    """The tool call that a request is about, if it asks for that call's approval or result."""
-    data, wanted = request.data, request.port_info.response_type
-    if isinstance(data, ToolApprovalRequestContent) and wanted is ToolApprovalResponseContent:
-        return data.tool_call
-    return data if isinstance(data, FunctionCallContent) and wanted is FunctionResultContent else None
-
-
-def payload_type(response_type: Any) -> Any:
-    if response_type is ToolApprovalResponseContent:
-        return Approval
-    return Any if response_type is FunctionResultContent else response_type
+def payload_type(wanted: Any) -> Any:
+    """For an answer's type, or a port's. A tool's result is sent bare, as any JSON."""
+    if wanted in (Approval, ToolApprovalResponseContent):
+        return ApprovalPayload
+    return Any if wanted in (ToolResult, FunctionResultContent) else wanted
 
 
 def interrupts_for(requests: Sequence[ExternalRequest], checkpoint_id: str, call_ids: Mapping[str, str]) -> list[Json]:
@@ -59,8 +55,8 @@ def _interrupt(request: ExternalRequest, checkpoint_id: str, call_id: str | None
         "type": "workflow_request_info",
         "request_id": request.request_id,
         "source_executor_id": port.port_id,
-        "request_type": _name(port.request_type),
-        "response_type": _name(port.response_type),
+        "request_type": type_name(port.request_type),
+        "response_type": type_name(port.response_type),
         "checkpoint_id": checkpoint_id,
     }
     interrupt: Json = {
@@ -101,12 +97,8 @@ def _arguments(call: FunctionCallContent) -> object:
         return call.arguments_json
 
 
-def _name(annotation: Any) -> str:
-    return getattr(annotation, "__name__", None) or str(annotation)
-
-
 def _wanted(request: ExternalRequest) -> Any:
-    wanted = request.port_info.response_type
+    wanted = answer_type(request)
     return wanted if call_of(request) is None else payload_type(wanted)
 
 
@@ -115,7 +107,7 @@ def responses_for(requests: Sequence[ExternalRequest], entries: Mapping[str, Res
     responses, problems = [], []
     for request in requests:
         try:
-            responses.append(request.create_response(_answer(request, entries[request.request_id].payload)))
+            responses.append(response_with(request, _answer(request, entries[request.request_id].payload)))
         except JsonValueError as error:
             problems.append(f"Interrupt {request.request_id!r}, payload{error.path[1:]}: {error.problem}")
     if problems:
@@ -124,12 +116,10 @@ def responses_for(requests: Sequence[ExternalRequest], entries: Mapping[str, Res
 
 
 def _answer(request: ExternalRequest, payload: object) -> object:
-    value, call = from_json(_wanted(request), payload), call_of(request)
-    if call is None:
-        return value
-    if isinstance(request.data, ToolApprovalRequestContent):
-        return request.data.create_response(value["approved"], value.get("reason"), arguments=value.get("editedArgs"))
-    return FunctionResultContent(call.call_id, value)
+    value, wanted = from_json(_wanted(request), payload), answer_type(request)
+    if wanted is Approval:
+        return Approval(value["approved"], value.get("reason"), value.get("editedArgs"))
+    return ToolResult(value) if wanted is ToolResult else value
 
 
 def answer_messages(responses: Sequence[ExternalResponse], call_ids: Mapping[str, str]) -> list[Json]:

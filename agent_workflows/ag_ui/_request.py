@@ -58,10 +58,10 @@ def _parse(text: bytes) -> RunRequest:
         raise HTTPException(422, f"${path[:200]}: {first['msg'][:500]}") from None
     _check_id(body.thread_id, "threadId")
     _check_id(body.run_id, "runId")
-    for place, message in enumerate(body.messages):
-        _check_id(message.id, f"messages[{place}].id")
-    for place, entry in enumerate(body.resume or ()):
-        _check_id(entry.interrupt_id, f"resume[{place}].interruptId")
+    for index, message in enumerate(body.messages):
+        _check_id(message.id, f"messages[{index}].id")
+    for index, entry in enumerate(body.resume or ()):
+        _check_id(entry.interrupt_id, f"resume[{index}].interruptId")
     props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
     given = {
         _check_id(props[key], f"forwardedProps.{key}")

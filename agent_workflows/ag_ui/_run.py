@@ -19,10 +19,12 @@ from agent_workflows import (
     Workflow,
     WorkflowEvent,
 )
+from agent_workflows._front_ends.questions import read_open_questions
+from agent_workflows._front_ends.workflows import registered_name
 from agent_workflows.ag_ui._cache import ThreadCache, prefix_of
-from agent_workflows.ag_ui._decision import PrunedError, Standing, Submission, decide
+from agent_workflows.ag_ui._decision import PrunedError, Submission, ThreadState, decide
 from agent_workflows.ag_ui._errors import RefusedError, describe, error_event
-from agent_workflows.ag_ui._input import Entrance
+from agent_workflows.ag_ui._input import InputConverter
 from agent_workflows.ag_ui._marker import AgUiRequestEvent, Ending
 from agent_workflows.ag_ui._request import RunRequest
 from agent_workflows.ag_ui._sse import EventStream
@@ -57,16 +59,16 @@ class Service:
     include_events: tuple[type[WorkflowEvent], ...]
     include_exception_details: bool
     cache: ThreadCache = attrs.field(factory=ThreadCache)
-    _entrance: Entrance | None = None
+    _converter: InputConverter | None = None
 
     @property
     def name(self) -> str:
-        return self.workflow.name or self.workflow.start_executor_id
+        return registered_name(self.workflow)
 
-    async def entrance(self) -> Entrance:
-        if self._entrance is None:
-            self._entrance = Entrance(await self.workflow.describe_protocol())
-        return self._entrance
+    async def converter(self) -> InputConverter:
+        if self._converter is None:
+            self._converter = InputConverter(await self.workflow.describe_protocol())
+        return self._converter
 
 
 class RunServer:
@@ -96,21 +98,21 @@ class RunServer:
 
     async def _work(self) -> list[BaseEvent]:
         for _ in range(_MAX_TRIES):
-            if (standing := await self._look()) is None:
+            if (state := await self._read_thread()) is None:
                 continue
-            thread = standing.thread
+            thread = state.thread
             try:
-                decision = decide(self._request, standing, await self._service.entrance())
+                decision = decide(self._request, state, await self._service.converter())
             except PrunedError:
                 await self._stream.write([thread.transcript.snapshot()])
                 raise
             if decision is None:
                 await self._stream.write([thread.transcript.snapshot(), *thread.reopen()])
-                at_rest = standing.status not in (SessionStatus.RUNNING, SessionStatus.HALTED)
-                return self._last_events(thread, standing.ending() if at_rest else await self._follow(thread))
+                at_rest = state.status not in (SessionStatus.RUNNING, SessionStatus.HALTED)
+                return self._last_events(thread, state.ending() if at_rest else await self._follow(thread))
             if isinstance(decision, Turn):
                 thread = thread.rewound(decision)
-            elif (accepted := await self._submit(decision, standing)) is None:
+            elif (accepted := await self._submit(decision, state)) is None:
                 continue
             else:
                 thread = accepted
@@ -120,11 +122,11 @@ class RunServer:
             return self._last_events(thread, await self._follow(thread))
         raise RefusedError("THREAD_BUSY", "The thread keeps changing. Send the request again.")
 
-    async def _look(self) -> Standing | None:
+    async def _read_thread(self) -> ThreadState | None:
         """None if the session moved while it was being read."""
         self._session = session = await self._environment.get_session(self._id)
         if session is None:
-            return Standing(Thread("", 1), SessionStatus.NEW)
+            return ThreadState(Thread("", 1), SessionStatus.NEW)
         if session.workflow_name != self._service.name:
             raise RefusedError("THREAD_OF_OTHER_WORKFLOW", "The thread belongs to another workflow. Use a new id.")
         thread, last = self._service.cache.get(session), session.last_sequence_number
@@ -135,35 +137,35 @@ class RunServer:
                 for event in events[: last - thread.cursor]:
                     thread.apply(event)
             self._service.cache.put(session, thread)
-            return await self._standing(session, thread)
+            return await self._state_of(session, thread)
         except EventsPrunedError:
             return None
 
-    async def _standing(self, session: SessionInfo, thread: Thread) -> Standing | None:
+    async def _state_of(self, session: SessionInfo, thread: Thread) -> ThreadState | None:
         if session.status is not SessionStatus.PAUSED:
-            return Standing(thread, session.status)
-        run = await self._environment.attach(self._workflow, self._id, after=thread.cursor)
-        pause, pending = run.pause_checkpoint, run.pending_requests
-        await run.aclose()
-        return Standing(thread, session.status, pause, pending) if pending and pause == session.head else None
+            return ThreadState(thread, session.status)
+        questions = await read_open_questions(self._environment, self._workflow, session)
+        if not questions.requests or questions.pause is None:
+            return None
+        return ThreadState(thread, session.status, questions.pause, questions.requests)
 
-    async def _submit(self, submission: Submission, standing: Standing) -> Thread | None:
+    async def _submit(self, submission: Submission, state: ThreadState) -> Thread | None:
         """The thread with the request in it, or None if another got there first."""
-        thread, marker = standing.thread, AgUiRequestEvent(submission.accepted)
+        thread, marker = state.thread, AgUiRequestEvent(submission.accepted)
         try:
             with anyio.CancelScope(shield=True):  # a worker is woken after the write, even if the reader has left
                 if submission.accepted["kind"] == "cancel":
-                    await self._environment.cancel(self._id, at=standing.pause, events=[marker], if_last=thread.cursor)
+                    await self._environment.cancel(self._id, at=state.pause, events=[marker], if_last=thread.cursor)
                 else:
                     await self._environment.submit(
                         self._workflow,
                         self._id,
                         messages=submission.messages,
                         responses=submission.responses,
-                        at=standing.pause,
+                        at=state.pause,
                         events=[marker],
                         if_last=thread.cursor,
-                        restart=standing.status is SessionStatus.CANCELLED,
+                        restart=state.status is SessionStatus.CANCELLED,
                     )
         except _OVERTAKEN:
             return None
@@ -203,10 +205,10 @@ class RunServer:
                     if (ending := await self._relay(thread, event)) is not None:
                         return ending
                 pause, pending = run.pause_checkpoint, run.pending_requests
-            return Standing(thread, SessionStatus.PAUSED, pause, pending).ending() if pending and pause else None
+            return ThreadState(thread, SessionStatus.PAUSED, pause, pending).ending() if pending and pause else None
         if drained:
-            standing = await self._standing(session, thread)
-            return None if standing is None else standing.ending()
+            state = await self._state_of(session, thread)
+            return None if state is None else state.ending()
         for event in await self._environment.read_events(self._id, thread.cursor):
             if (ending := await self._relay(thread, event)) is not None:
                 return ending

@@ -14,7 +14,6 @@ from ag_ui.core import BaseEvent, CustomEvent, StepFinishedEvent, StepStartedEve
 from agent_workflows import (
     DeliveryRetriedEvent,
     ExecutorCompletedEvent,
-    ExecutorEvent,
     ExecutorFailedEvent,
     ExecutorInvokedEvent,
     ExternalRequest,
@@ -24,9 +23,10 @@ from agent_workflows import (
     WorkflowEvent,
     WorkflowOutputEvent,
 )
+from agent_workflows._front_ends.answers import call_of
 from agent_workflows._json_values import JsonValueError, to_json
+from agent_workflows._voided_work import ExecutorPath, VoidableWork, path_of
 from agent_workflows.ag_ui._errors import describe
-from agent_workflows.ag_ui._interrupts import call_of
 from agent_workflows.ag_ui._marker import Accepted, AgUiRequestEvent
 from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
 from agent_workflows.ag_ui._transcript import Transcript
@@ -43,9 +43,6 @@ from agent_workflows.agents import (
 
 MAX_RESULT_SIZE = 64_000
 
-# An executor's sub-workflows, and then its id.
-Place = tuple[str, ...]
-
 
 @attrs.frozen
 class _Call:
@@ -54,7 +51,7 @@ class _Call:
     id: str
     message_id: str
     # Empty for a call that is known only from its request.
-    place: Place
+    path: ExecutorPath
     content: FunctionCallContent
     request_id: str | None = None
     result_id: str | None = None
@@ -87,19 +84,19 @@ class Thread:
         # The agents' own message ids, and where each was first shown.
         self._shown: dict[str, int] = {}
         # Of the open superstep: running handlers, the message that each stream goes to, and who said it.
-        self._steps: dict[Place, int] = {}
+        self._steps: set[ExecutorPath] = set()
         # An id may hold a dot, so two executors can have one name, which must not be open twice.
-        self._step_names: dict[str, Place] = {}
-        self._streams: dict[tuple[Place, str | None], str] = {}
-        self._voidable: dict[str, Place] = {}
+        self._step_names: dict[str, ExecutorPath] = {}
+        self._streams: dict[tuple[ExecutorPath, str | None], str] = {}
+        self._voidable = VoidableWork[str]()
         if self.pruned:
             note = "The earlier messages of this thread are no longer kept."
             self.transcript.add(self.cursor, {"id": f"{prefix}-before-{first}", "role": "system", "content": note})
 
     def copy(self) -> "Thread":
         other = copy.copy(self)
-        vars(other).update({name: each.copy() for name, each in vars(self).items() if isinstance(each, dict | list)})
-        other.transcript = self.transcript.copy()
+        changeable = dict | list | set | Transcript | VoidableWork
+        vars(other).update({name: each.copy() for name, each in vars(self).items() if isinstance(each, changeable)})
         return other
 
     def rewound(self, turn: Turn) -> "Thread":
@@ -133,6 +130,7 @@ class Thread:
         return list(self._translate(event))
 
     def _translate(self, event: WorkflowEvent) -> Iterator[BaseEvent]:
+        void = self._voidable.follow(event)
         if isinstance(event, AgUiRequestEvent):
             yield from self._end_superstep()
             self._accept(event.accepted)
@@ -142,11 +140,11 @@ class Thread:
             self.error = None if event.exception is None else describe(event.exception)
             yield from self._close_all()
         elif isinstance(event, ExecutorInvokedEvent):
-            yield from self._begin_step(_place(event))
+            yield from self._begin_step(path_of(event))
         elif isinstance(event, ExecutorCompletedEvent | ExecutorFailedEvent):
-            yield from self._end_step(_place(event))
+            yield from self._end_step(path_of(event))
         elif isinstance(event, DeliveryRetriedEvent):
-            yield from self._void(event)
+            yield from self._take_back(event, void)
         elif isinstance(event, RequestInfoEvent):
             id = event.request.request_id
             self._asked[id] = (*self._asked.get(id, ()), self.cursor)[:2]
@@ -172,37 +170,34 @@ class Thread:
 
     # Steps
 
-    def _begin_step(self, place: Place) -> Iterator[BaseEvent]:
-        if (name := ".".join(place)) not in self._step_names:
-            self._step_names[name] = place
+    def _begin_step(self, path: ExecutorPath) -> Iterator[BaseEvent]:
+        if (name := ".".join(path)) not in self._step_names:
+            self._step_names[name] = path
             yield StepStartedEvent(step_name=name)
-        self._steps[place] = self.cursor
+        self._steps.add(path)
 
-    def _end_step(self, place: Place) -> Iterator[BaseEvent]:
-        if self._steps.pop(place, None) is not None:
-            yield from self.transcript.close(*(id for id in self.transcript.open_ids() if self._voidable[id] == place))
+    def _end_step(self, path: ExecutorPath) -> Iterator[BaseEvent]:
+        if path in self._steps:
+            self._steps.remove(path)
+            yield from self.transcript.close(*self._voidable.items_of(path))
             # What its next handler says is another message, so that a retry of that one voids no more than its own.
-            self._streams = {key: id for key, id in self._streams.items() if key[0] != place}
-            if self._step_names.get(name := ".".join(place)) == place:
+            self._streams = {key: id for key, id in self._streams.items() if key[0] != path}
+            if self._step_names.get(name := ".".join(path)) == path:
                 del self._step_names[name]
                 yield StepFinishedEvent(step_name=name)
 
     def _close_all(self) -> Iterator[BaseEvent]:
         yield from self.transcript.close(*self.transcript.open_ids())
         yield from (StepFinishedEvent(step_name=name) for name in self._step_names)
-        self._steps, self._step_names = {}, {}
+        self._steps, self._step_names = set(), {}
 
     def _end_superstep(self) -> Iterator[BaseEvent]:
         yield from self._close_all()
-        self._streams, self._voidable = {}, {}
+        self._streams, self._voidable = {}, VoidableWork()
         self._calls = {id: call for id, call in self._calls.items() if call.result_id is None}
 
-    def _void(self, event: DeliveryRetriedEvent) -> Iterator[BaseEvent]:
-        place, whole = _place(event), event.data is None
-        since = 0 if whole else self._steps.get(place, 0)
-        void = [id for id, by in self._voidable.items() if by == place and (self.transcript.number_of(id) or 0) > since]
+    def _take_back(self, event: DeliveryRetriedEvent, void: list[str]) -> Iterator[BaseEvent]:
         for id in void:
-            del self._voidable[id]
             yield from self.transcript.remove(id)
         self._streams = {key: id for key, id in self._streams.items() if id not in void}
         self._calls = {
@@ -210,8 +205,8 @@ class Thread:
             for id, call in self._calls.items()
             if call.message_id not in void
         }
-        if whole:
-            yield from self._end_step(place)
+        if event.data is None:
+            yield from self._end_step(path_of(event))
         if void:
             yield self.transcript.snapshot()
 
@@ -242,8 +237,8 @@ class Thread:
     def _show(
         self, event: WorkflowOutputEvent, said: AgentResponseUpdate | ChatMessage, live: bool
     ) -> Iterator[BaseEvent]:
-        place = _place(event)
-        key = (place, said.message_id)
+        path = path_of(event)
+        key = (path, said.message_id)
         if said.message_id and said.contents:
             self._shown.setdefault(said.message_id, self.cursor)
         id = self._streams.get(key) if live else None
@@ -252,19 +247,20 @@ class Thread:
                 yield from self.transcript.close(id or "")
                 self._streams.pop(key, None)
                 id = None
-                yield from self._answer(place, content, live)
+                yield from self._answer(event, content, live)
             elif isinstance(content, ToolApprovalRequestContent):
-                if call := self._open_call(place, content.tool_call.call_id):
+                if call := self._open_call(path, content.tool_call.call_id):
                     self._calls[call.id] = attrs.evolve(call, request_id=content.request_id)
             elif isinstance(content, FunctionCallContent) or (isinstance(content, TextContent) and content.text):
-                id = id or self._new_id()
-                if live:
-                    self._streams[key] = id
-                    self._voidable[id] = place
+                if id is None:
+                    id = self._new_id()
+                    if live:
+                        self._streams[key] = id
+                        self._voidable.add(event, id)
                 if isinstance(content, TextContent):
                     yield from self.transcript.say(self.cursor, id, said.author_name, content.text)
                 else:
-                    yield from self._call(_Call(self._call_id(content), id, place, content))
+                    yield from self._call(_Call(self._call_id(content), id, path, content))
         if not live:
             yield from self.transcript.close(id or "")
 
@@ -278,16 +274,16 @@ class Thread:
         content = call.content
         return self.transcript.call(self.cursor, call.message_id, call.id, content.name, content.arguments_json)
 
-    def _open_call(self, place: Place, call_id: str) -> _Call | None:
+    def _open_call(self, path: ExecutorPath, call_id: str) -> _Call | None:
         calls = (call for call in reversed(self._calls.values()) if call.result_id is None)
-        return next((call for call in calls if call.content.call_id == call_id and call.place in (place, ())), None)
+        return next((call for call in calls if call.content.call_id == call_id and call.path in (path, ())), None)
 
-    def _answer(self, place: Place, content: FunctionResultContent, live: bool) -> Iterator[BaseEvent]:
-        if call := self._open_call(place, content.call_id):
+    def _answer(self, event: WorkflowOutputEvent, content: FunctionResultContent, live: bool) -> Iterator[BaseEvent]:
+        if call := self._open_call(path_of(event), content.call_id):
             id = self._new_id()
             self._calls[call.id] = attrs.evolve(call, result_id=id)
             if live:
-                self._voidable[id] = place
+                self._voidable.add(event, id)
             yield from self.transcript.result(self.cursor, id, call.id, content.result)
 
     def _ask(self, request: ExternalRequest) -> Iterator[BaseEvent]:
@@ -311,10 +307,6 @@ def custom_event(name: str, value: object) -> CustomEvent:
     if len(as_bytes(data)) > MAX_EVENT_SIZE:
         return CustomEvent(name="workflow_warning", value=f"A {name} event was left out, as it is too large.")
     return CustomEvent(name=name, value=data)
-
-
-def _place(event: ExecutorEvent | WorkflowOutputEvent) -> Place:
-    return (*event.subworkflow_path, event.executor_id)
 
 
 def _chat_messages(data: object) -> Iterable[ChatMessage] | None:

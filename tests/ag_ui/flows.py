@@ -30,17 +30,17 @@ from agent_workflows.testing import ScriptedChatClient
 DIRECTORY = "AG_UI_TEST_DIRECTORY"
 
 
-def place(name):
+def shared_file(name):
     return Path(os.environ[DIRECTORY], name)
 
 
 def pay(what):
-    with place("ledger").open("a") as ledger:
+    with shared_file("ledger").open("a") as ledger:
         ledger.write(f"{what}\n")
 
 
 async def opened(gate):
-    while not place(gate).exists():
+    while not shared_file(gate).exists():
         await anyio.sleep(0.01)
 
 
@@ -81,7 +81,7 @@ class Desk(Executor):
             return
         if self.item.startswith("slow"):
             await opened(self.item)
-        if self.item.startswith("broken") and not place(self.item).exists():
+        if self.item.startswith("broken") and not shared_file(self.item).exists():
             raise RuntimeError("the vault's code is 1234")
         pay(self.item)
         await context.yield_output(f"paid {self.item}")
@@ -154,7 +154,7 @@ class Speaker(Executor[str]):
 
     async def handle(self, text: str, context: WorkflowContext) -> None:
         await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, self.word, message_id=self.word))
-        place(f"{text}-{self.word}").touch()
+        shared_file(f"{text}-{self.word}").touch()
         await opened(f"{text}-{self.other}")
         await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, " done", message_id=self.word))
 
@@ -190,8 +190,8 @@ class Flaky(Executor[str]):
         super().__init__("flaky", ExecutorOptions(retry=RetryPolicy(2, initial_delay=0)))
 
     async def handle(self, text: str, context: WorkflowContext) -> None:
-        first = not place(text).exists()
-        place(text).touch()
+        first = not shared_file(text).exists()
+        shared_file(text).touch()
         await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, "void" if first else "good", message_id="m"))
         if first:
             raise OSError

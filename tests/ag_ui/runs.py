@@ -21,7 +21,7 @@ def unique(word="item"):
 
 
 def payments(what):
-    ledger = flows.place("ledger")
+    ledger = flows.shared_file("ledger")
     return ledger.read_text().splitlines().count(what) if ledger.exists() else 0
 
 

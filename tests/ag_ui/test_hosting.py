@@ -83,7 +83,7 @@ async def test_a_quiet_stream_gets_keep_alives(serve):
     async def send(message):
         chunks.append(message.get("body", b""))
         if chunks.count(b": keep-alive\n\n") == 3:
-            flows.place(f"{gate}-go").touch()
+            flows.shared_file(f"{gate}-go").touch()
 
     async with serve(flows.waiting, keep_alive=0.01) as site:
         await call(site.app, gate, send)
@@ -107,7 +107,7 @@ async def test_a_stalled_reader_holds_none_of_what_follows_and_then_gets_all_of_
             await anyio.sleep(0.05)
         tracemalloc.start()
         try:
-            flows.place(gate).touch()
+            flows.shared_file(gate).touch()
             while await site.environment.list_sessions(SessionStatus.RUNNING):
                 await anyio.sleep(0.05)
             gc.collect()

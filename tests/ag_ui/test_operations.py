@@ -42,7 +42,7 @@ async def test_after_a_retry_the_same_resume_gives_the_new_ending(serve):
     async with serve(flows.expense) as site:
         answer = (await site.run(item)).answer(YES)
         assert (await site.run(**answer)).ending == "WORKFLOW_FAILED"
-        flows.place(item).touch()
+        flows.shared_file(item).touch()
         await site.environment.retry("t")
         repeat = await site.run(**answer)
     assert (repeat.ending, repeat.text, payments(item)) == ("success", f"paid {item}", 1)
@@ -54,7 +54,7 @@ async def test_a_new_message_leaves_a_failed_thread_for_an_operator_to_retry(ser
         await site.run(**(await site.run(item)).answer(YES))
         for refused in (await site.run("did it work?"), await site.run(forwardedProps={"input": "lunch"})):
             assert refused.ending == "THREAD_FAILED"
-        flows.place(item).touch()
+        flows.shared_file(item).touch()
         await site.environment.retry("t")
         assert ((await site.run()).ending, payments(item)) == ("success", 1)
 

@@ -108,7 +108,7 @@ def test_a_retry_after_a_disconnect_during_the_payment_joins_it(browser, a, b):
     tab, item = browser.tab("expense"), unique("slow")
     pause = tab.run(a, item)
     tab.leave(b, {"type": "STEP_STARTED", "stepName": "desk"}, **pause.answer(YES))
-    when = {"event": {"type": "STEP_STARTED", "stepName": "desk"}, "touch": str(flows.place(item))}
+    when = {"event": {"type": "STEP_STARTED", "stepName": "desk"}, "touch": str(flows.shared_file(item))}
     assert tab.run(a, when=when, **pause.answer(YES)).text == f"paid {item}"
     assert payments(item) == 1
 
@@ -129,7 +129,7 @@ def test_a_refresh_in_mid_sentence_joins_the_run(browser, a, b):
     tab.leave(b, {"type": "TEXT_MESSAGE_CONTENT"}, gate)
     assert tab.duplicate().run(a, "more").ending == "THREAD_BUSY"
     fresh = tab.reloaded()
-    joined = fresh.run(a, when={"event": {"type": "MESSAGES_SNAPSHOT"}, "touch": str(flows.place(f"{gate}-go"))})
+    joined = fresh.run(a, when={"event": {"type": "MESSAGES_SNAPSHOT"}, "touch": str(flows.shared_file(f"{gate}-go"))})
     assert (joined.ending, joined.text) == ("success", " done")
     assert said(fresh.messages) == [("user", gate), ("assistant", "half done")]
 
@@ -304,13 +304,13 @@ def test_a_run_whose_worker_is_killed_in_mid_sentence_finishes_on_the_other(brow
     with workers(url, tmp_path, ["uvicorn"]) as (doomed,):
         tab.leave(doomed, {"type": "TEXT_MESSAGE_CONTENT"}, gate)
     with workers(url, tmp_path, ["hypercorn-asyncio"]) as (heir,):
-        when = {"event": {"type": "MESSAGES_SNAPSHOT"}, "touch": str(flows.place(f"{gate}-go"))}
+        when = {"event": {"type": "MESSAGES_SNAPSHOT"}, "touch": str(flows.shared_file(f"{gate}-go"))}
         assert tab.run(heir, when=when).ending == "success"
     assert said(tab.messages) == [("user", gate), ("assistant", "half done")]
 
 
 def test_200_threads_finish_while_a_reader_on_each_worker_is_stalled(browser, both):
-    flows.place(flood := unique()).touch()
+    flows.shared_file(flood := unique()).touch()
     with socket.socket() as first, socket.socket() as second:
         for reader, worker in zip((first, second), both, strict=True):
             body = json.dumps({"threadId": unique(), "runId": "r", "messages": [user(flood)]})

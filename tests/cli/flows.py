@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import anyio
 import attrs
 
-from agent_workflows import Executor, RequestPort, WorkflowBuilder, WorkflowContext, open_environment
+from agent_workflows import Executor, RequestPort, WorkflowBuilder, WorkflowContext, bind_as_executor, open_environment
 from agent_workflows.agents import (
     AgentWorkflowBuilder,
     AIFunctionFactory,
@@ -93,6 +94,14 @@ class Spawn(Executor[str, str]):
 
 def spawns():
     return WorkflowBuilder(Spawn("Spawn")).build()
+
+
+def stuck_in_a_thread():
+    def wait(text: str) -> None:
+        print("stuck", flush=True)
+        threading.Event().wait()
+
+    return WorkflowBuilder(bind_as_executor(wait, "Wait")).build()
 
 
 def fails_in_the_standard_library():

@@ -1,13 +1,16 @@
 """The commands that only read: sessions, show and diff. They need no workflow, and run no handler."""
 
+from collections.abc import Sequence
+
 import click
 
 from agent_workflows import CheckpointError, CheckpointView, ExternalRequest, WorkflowError
 from agent_workflows._cli import options, reports, terminal
+from agent_workflows._cli.environment_choice import EnvironmentChoice, find_checkpoint
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.loading import load
-from agent_workflows._cli.place import Place, find_checkpoint
-from agent_workflows._inspector.failures import last_traceback, without_passwords
+from agent_workflows._front_ends.failures import last_traceback, without_passwords
+from agent_workflows._front_ends.questions import read_open_questions
 from agent_workflows.durable import SessionInfo, SessionStatus
 
 
@@ -21,15 +24,15 @@ from agent_workflows.durable import SessionInfo, SessionStatus
     help=f"Only these, of: {', '.join(each.value for each in SessionStatus)}. May be repeated.",
 )
 @options.all_owners
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
-async def sessions(place: Place, statuses: tuple[str, ...], all_owners: bool, as_json: bool) -> None:
+async def sessions(choice: EnvironmentChoice, statuses: tuple[str, ...], all_owners: bool, as_json: bool) -> None:
     """List sessions, oldest first."""
-    async with place.open() as environment:
-        known = await environment.list_sessions(all_owners=place.owner is None)
+    async with choice.open() as environment:
+        known = await environment.list_sessions(all_owners=choice.owner is None)
     matching = [each for each in known if not statuses or each.status.value in statuses]
-    shown = [each for each in matching if all_owners or each.owner == place.owner]
+    shown = [each for each in matching if all_owners or each.owner == choice.owner]
     if as_json:
         terminal.print_json([reports.session_json(each) for each in shown])
     elif shown:
@@ -58,21 +61,23 @@ def _status(session: SessionInfo) -> terminal.Part:
 @click.argument("session_id", metavar="SESSION")
 @click.argument("checkpoint", required=False)
 @options.workflow
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
-async def show(place: Place, session_id: str, checkpoint: str | None, reference: str | None, as_json: bool) -> None:
+async def show(
+    choice: EnvironmentChoice, session_id: str, checkpoint: str | None, reference: str | None, as_json: bool
+) -> None:
     """Show where a session stands and why, or one checkpoint.
 
     With the workflow, it adds the schema of each answer and the traceback of a failure.
     """
-    async with place.open() as environment:
-        session = await place.session(environment, session_id)
+    async with choice.open() as environment:
+        session = await choice.session(environment, session_id)
         manager = environment.checkpoint_manager
         if checkpoint is not None:
             chosen = await manager.view(await find_checkpoint(environment, session, checkpoint))
             return terminal.print_json(chosen.to_json()) if as_json else _print_checkpoint(chosen, with_requests=True)
-        pending, trace = await _from_workflow(place, session, reference) if reference else (None, "")
+        pending, trace = await _from_workflow(choice, session, reference) if reference else (None, "")
         view, requests, damage = None, [], None
         try:
             view = await manager.view(session.head) if session.head else None
@@ -101,24 +106,23 @@ async def show(place: Place, session_id: str, checkpoint: str | None, reference:
     terminal.line()
     if not reference and (requests or session.error):
         terminal.say(f"Add --workflow to see {'the schema of the answer' if requests else 'the traceback'}.", "dim")
-    return reports.print_next_step(place, session, requests, options.workflow_words(reference))
+    return reports.print_next_step(choice, session, requests, options.workflow_words(reference))
 
 
 async def _from_workflow(
-    place: Place, session: SessionInfo, reference: str
-) -> tuple[list[ExternalRequest] | None, str]:
+    choice: EnvironmentChoice, session: SessionInfo, reference: str
+) -> tuple[Sequence[ExternalRequest] | None, str]:
     """The pending requests and the traceback. Code that is broken must not hide the session that it broke."""
     try:
         loaded = load(reference)
         if loaded.name != session.workflow_name:
             raise UserError(f"{reference} builds {loaded.name!r}, not {session.workflow_name!r}.")
         with terminal.prints_aside():
-            async with place.open(loaded) as environment:
+            async with choice.open(loaded) as environment:
                 if session.status is SessionStatus.FAILED:
                     last = await environment.read_events(session.session_id, max(0, session.last_sequence_number - 1))
                     return [], last_traceback(last) or ""
-                async with await environment.attach(loaded.workflow, session.session_id) as run:
-                    return run.pending_requests, ""
+                return (await read_open_questions(environment, loaded.workflow, session)).requests, ""
     except WorkflowError as error:
         terminal.say(f"Shown without the workflow: {error}", "yellow")
         return None, ""
@@ -162,16 +166,16 @@ def _print_checkpoint(view: CheckpointView, *, with_requests: bool) -> None:
 @click.argument("session_id", metavar="SESSION")
 @click.argument("before")
 @click.argument("after", default="head")
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
-async def diff(place: Place, session_id: str, before: str, after: str, as_json: bool) -> None:
+async def diff(choice: EnvironmentChoice, session_id: str, before: str, after: str, as_json: bool) -> None:
     """Compare two checkpoints, on any branches.
 
     AFTER is the session's head unless it is given.
     """
-    async with place.open() as environment:
-        session = await place.session(environment, session_id)
+    async with choice.open() as environment:
+        session = await choice.session(environment, session_id)
         old, new = [await find_checkpoint(environment, session, name) for name in (before, after)]
         changes = await environment.checkpoint_manager.diff(old, new)
     if as_json:

@@ -22,7 +22,9 @@ _MIN_PREFIX = 4
 
 
 @attrs.frozen
-class Place:
+class EnvironmentChoice:
+    """What `--environment` and `--owner` said."""
+
     url: str = attrs.field(repr=False)
     owner: str | None
     url_was_typed: bool
@@ -87,10 +89,10 @@ class Place:
 
 
 def for_session(
-    environment: DurableExecutionEnvironment, place: Place, session: SessionInfo
+    environment: DurableExecutionEnvironment, choice: EnvironmentChoice, session: SessionInfo
 ) -> DurableExecutionEnvironment:
     """The view that finds a session which was listed across owners."""
-    return environment if session.owner is None or place.owner else environment.for_owner(session.owner)
+    return environment if session.owner is None or choice.owner else environment.for_owner(session.owner)
 
 
 async def find_checkpoint(environment: DurableExecutionEnvironment, session: SessionInfo, name: str) -> CheckpointInfo:

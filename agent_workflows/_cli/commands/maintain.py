@@ -7,9 +7,9 @@ import click
 
 from agent_workflows import CheckpointCorruptError, CheckpointError, CheckpointVersionError
 from agent_workflows._cli import options, reports, terminal
+from agent_workflows._cli.environment_choice import EnvironmentChoice, for_session
 from agent_workflows._cli.exits import Exit, UserError
-from agent_workflows._cli.place import Place, for_session
-from agent_workflows._inspector import actions
+from agent_workflows._front_ends import actions
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -17,14 +17,14 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 @click.command()
 @click.argument("session_id", metavar="SESSION")
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
-async def cancel(place: Place, session_id: str, as_json: bool) -> None:
+async def cancel(choice: EnvironmentChoice, session_id: str, as_json: bool) -> None:
     """End a session. Its checkpoints stay."""
-    async with place.open() as environment:
-        await actions.cancel(environment, await place.session(environment, session_id))
-        session = await place.session(environment, session_id)
+    async with choice.open() as environment:
+        await actions.cancel(environment, await choice.session(environment, session_id))
+        session = await choice.session(environment, session_id)
     if as_json:
         terminal.print_json(reports.session_json(session))
     else:
@@ -40,14 +40,14 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
 
 
 async def _selected(
-    environment: DurableExecutionEnvironment, place: Place, session_ids: tuple[str, ...], all_owners: bool
+    environment: DurableExecutionEnvironment, choice: EnvironmentChoice, session_ids: tuple[str, ...], all_owners: bool
 ) -> list[SessionInfo]:
     if session_ids and all_owners:
         raise UserError("Name sessions, with their --owner, or give --all-owners, but not both.")
     if session_ids:
-        return [await place.session(environment, each) for each in dict.fromkeys(session_ids)]
-    known = await environment.list_sessions(all_owners=place.owner is None)
-    chosen = [each for each in known if all_owners or each.owner == place.owner]
+        return [await choice.session(environment, each) for each in dict.fromkeys(session_ids)]
+    known = await environment.list_sessions(all_owners=choice.owner is None)
+    chosen = [each for each in known if all_owners or each.owner == choice.owner]
     if others := len(known) - len(chosen):
         terminal.say(f"Left out: {terminal.count(others, 'session')} with an owner. Add --all-owners.", "yellow")
     return chosen
@@ -64,11 +64,11 @@ def _name(result: reports.Json) -> str:
 @click.option("--all-sessions", is_flag=True, help="Prune every session of the owner.")
 @options.all_owners
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
 async def prune(
-    place: Place,
+    choice: EnvironmentChoice,
     session_ids: tuple[str, ...],
     keep_last: int | None,
     older_than: dt.timedelta | None,
@@ -86,9 +86,9 @@ async def prune(
     if bool(session_ids) == all_sessions:
         raise UserError("Either name the sessions to prune, or give --all-sessions.")
     results: list[reports.Json] = []
-    async with place.open() as environment:
-        for session in await _selected(environment, place, session_ids, all_owners):
-            manager = for_session(environment, place, session).checkpoint_manager
+    async with choice.open() as environment:
+        for session in await _selected(environment, choice, session_ids, all_owners):
+            manager = for_session(environment, choice, session).checkpoint_manager
             result: reports.Json = {"session_id": session.session_id, "owner": session.owner, "error": None}
             try:
                 gone = await manager.prune(
@@ -113,17 +113,17 @@ async def prune(
 @click.command()
 @click.argument("session_ids", metavar="[SESSION]...", nargs=-1)
 @options.all_owners
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
-async def verify(place: Place, session_ids: tuple[str, ...], all_owners: bool, as_json: bool) -> Exit:
+async def verify(choice: EnvironmentChoice, session_ids: tuple[str, ...], all_owners: bool, as_json: bool) -> Exit:
     """Read every checkpoint, and report damage.
 
     Without SESSION, it reads all of the owner's sessions.
     """
-    async with place.open() as environment:
-        chosen = await _selected(environment, place, session_ids, all_owners)
-        results = [await _verified(for_session(environment, place, each), each) for each in chosen]
+    async with choice.open() as environment:
+        chosen = await _selected(environment, choice, session_ids, all_owners)
+        results = [await _verified(for_session(environment, choice, each), each) for each in chosen]
     damaged = sum(len(each["damaged"]) for each in results)
     if as_json:
         terminal.print_json(results)

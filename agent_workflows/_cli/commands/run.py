@@ -9,10 +9,10 @@ import click
 
 from agent_workflows import ExternalRequest, StreamingRun
 from agent_workflows._cli import options, terminal, values
+from agent_workflows._cli.environment_choice import find_checkpoint
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.following import Follower
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE, load
-from agent_workflows._cli.place import find_checkpoint
 from agent_workflows.durable import DurableExecutionEnvironment, SessionChangedError, SessionInfo
 
 
@@ -24,11 +24,11 @@ def _following(command: Callable[..., Coroutine[Any, Any, int]]) -> options.Comm
     @click.option("--no-prompt", is_flag=True, help="Exit at a request, even at a terminal.")
     @click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
     @options.loop
-    @options.place()
+    @options.environment()
     @options.as_json
     @functools.wraps(command)
     def with_follower(reference: str | None, **rest: Any) -> Any:
-        own = {name: rest.pop(name) for name in ("place", "detach", "no_worker", "no_prompt", "quiet", "as_json")}
+        own = {name: rest.pop(name) for name in ("choice", "detach", "no_worker", "no_prompt", "quiet", "as_json")}
         words = options.workflow_words(reference)
         # Loaded outside the loop, as a script is.
         return options.in_loop(command)(follower=Follower(loaded=load(reference), workflow_words=words, **own), **rest)
@@ -37,7 +37,7 @@ def _following(command: Callable[..., Coroutine[Any, Any, int]]) -> options.Comm
 
 
 async def _session(follower: Follower, environment: DurableExecutionEnvironment, session_id: str) -> SessionInfo:
-    session = await follower.place.session(environment, session_id)
+    session = await follower.choice.session(environment, session_id)
     if session.workflow_name != follower.loaded.name:
         raise UserError(
             f"Session {session_id!r} belongs to workflow {session.workflow_name!r}, not {follower.loaded.name!r}. "
@@ -127,7 +127,7 @@ async def respond(
         raise UserError("Give the answer with --answer or --answer-file.")
 
     async def send(environment: DurableExecutionEnvironment, run: StreamingRun) -> None:
-        session = await follower.place.session(environment, session_id)
+        session = await follower.choice.session(environment, session_id)
         request = _chosen(session, run.pending_requests, request_id)
         pause = None if at is None else await find_checkpoint(environment, session, at)
         if answer is not None:

@@ -1,10 +1,13 @@
 import contextlib
+import os
 import shlex
 import signal
 import sqlite3
 import subprocess
 import sys
+import types
 
+import click
 import pytest
 
 from tests.cli.shell import CANCELLED, FAILED, FINISHED, NO, ORDER, PAUSED, TROUBLE, YES
@@ -192,3 +195,18 @@ def test_a_session_that_a_script_began_goes_on_from_its_file(shell, name):
     script.write_text((shell.directory / "flows.py").read_text())
     subprocess.run([sys.executable, "-P", script], cwd=shell.directory, check=True)
     assert shell("respond", "script", "-a", YES, "-w", f"{script}:orders").stdout == "Shipped 1 jam\n"
+
+
+def test_windows_does_not_expand_an_input_as_a_path(shell, monkeypatch):
+    monkeypatch.setattr(click.core, "os", types.SimpleNamespace(**{**vars(os), "name": "nt"}))
+    assert shell.json("run", "flows.py:echo", "-i", "*.py")["outputs"][0]["data"] == "*.py"
+
+
+def test_a_second_ctrl_c_ends_a_plain_handler_on_trio(shell):
+    process = shell.start("run", "flows.py:stuck_in_a_thread", "-i", "x", "--loop", "trio")
+    assert process.stdout.readline() == "stuck\n"
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.1)
+    assert process.returncode == -signal.SIGINT

@@ -6,7 +6,7 @@ import click
 
 from agent_workflows import CheckpointInfo, CheckpointManager, CheckpointSummary
 from agent_workflows._cli import options, terminal
-from agent_workflows._cli.place import SHORT_ID, Place
+from agent_workflows._cli.environment_choice import SHORT_ID, EnvironmentChoice
 
 _DEFAULT_ROWS = 50
 
@@ -19,13 +19,13 @@ _DEFAULT_ROWS = 50
     metavar="N",
     help=f"Only the newest N.  [default: {_DEFAULT_ROWS}, or all with --json]",
 )
-@options.place()
+@options.environment()
 @options.as_json
 @options.in_loop
-async def history(place: Place, session_id: str, last: int | None, as_json: bool) -> None:
+async def history(choice: EnvironmentChoice, session_id: str, last: int | None, as_json: bool) -> None:
     """Show a session's checkpoints as a tree."""
-    async with place.open() as environment:
-        session = await place.session(environment, session_id)
+    async with choice.open() as environment:
+        session = await choice.session(environment, session_id)
         tree = await environment.checkpoint_manager.retrieve_tree(session_id)
         if as_json:
             shown = tree[-last:] if last else tree

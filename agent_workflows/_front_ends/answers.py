@@ -1,4 +1,4 @@
-"""What a person gives as the answer to a request, here and on the command line.
+"""What a person gives as the answer to a request.
 
 An agent's answers repeat ids from the request, which nobody should have to copy.
 """
@@ -29,13 +29,19 @@ class ToolResult:
     is_error: bool = False
 
 
+def call_of(request: ExternalRequest) -> FunctionCallContent | None:
+    """The tool call that a request is about, if it asks for that call's approval or result."""
+    data, wanted = request.data, request.port_info.response_type
+    if isinstance(data, ToolApprovalRequestContent) and wanted is ToolApprovalResponseContent:
+        return data.tool_call
+    return data if isinstance(data, FunctionCallContent) and wanted is FunctionResultContent else None
+
+
 def answer_type(request: ExternalRequest) -> Any:
-    wanted = request.port_info.response_type
-    if wanted is ToolApprovalResponseContent and isinstance(request.data, ToolApprovalRequestContent):
-        return Approval
-    if wanted is FunctionResultContent and isinstance(request.data, FunctionCallContent):
-        return ToolResult
-    return wanted
+    """The type whose schema a person is shown, and which their JSON must fit."""
+    if call_of(request) is None:
+        return request.port_info.response_type
+    return Approval if isinstance(request.data, ToolApprovalRequestContent) else ToolResult
 
 
 def response_with(request: ExternalRequest, answer: Any) -> ExternalResponse:

@@ -10,9 +10,9 @@ import anyio
 import click
 
 from agent_workflows._cli import options, terminal
+from agent_workflows._cli.environment_choice import EnvironmentChoice
 from agent_workflows._cli.exits import Exit, UserError
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE, Loaded, load
-from agent_workflows._cli.place import Place
 from agent_workflows._cli.signals import until_signal
 from agent_workflows._extras import needs_extra
 
@@ -24,20 +24,20 @@ _PORT = click.IntRange(0, 65_535)
 @click.command()
 @click.argument("references", metavar="WORKFLOW...", nargs=-1)
 @options.loop
-@options.place(owner_help=None)
-def worker(references: tuple[str, ...], place: Place, loop: str) -> None:
+@options.environment(owner_help=None)
+def worker(references: tuple[str, ...], choice: EnvironmentChoice, loop: str) -> None:
     """Work on every owner's sessions of the workflows.
 
     On SIGTERM or Ctrl-C it hands its sessions back, so that another worker goes on with them at once.
     """
-    if place.is_in_memory:
+    if choice.is_in_memory:
         raise UserError("No other process can give work to a worker in memory. Use sqlite:///runs.db.")
     workflows = [load(each) for each in options.or_from_variable(references) or [""]]
-    options.in_loop(_work)(loop=loop, place=place, workflows=workflows)
+    options.in_loop(_work)(loop=loop, choice=choice, workflows=workflows)
 
 
-async def _work(place: Place, workflows: list[Loaded]) -> None:
-    async with until_signal(), place.environment(workflows, worker=True, create=True) as environment:
+async def _work(choice: EnvironmentChoice, workflows: list[Loaded]) -> None:
+    async with until_signal(), choice.environment(workflows, worker=True, create=True) as environment:
         terminal.say(f"Working on {', '.join(environment.workflow_names)}. Stop with Ctrl-C or SIGTERM.")
         await anyio.sleep_forever()
     terminal.say("Stopped. Unfinished sessions were handed back.")
@@ -48,8 +48,8 @@ async def _work(place: Place, workflows: list[Loaded]) -> None:
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
 @click.option("--port", type=_PORT, default=8000, show_default=True, metavar="PORT", help="0 takes any free port.")
 @click.option("--allow-unauthenticated", is_flag=True, help="Permit addresses and Host headers beyond loopback.")
-@options.place(owner_help="The owner of every thread. All callers act as this one owner.")
-def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bool, place: Place) -> Exit:
+@options.environment(owner_help="The owner of every thread. All callers act as this one owner.")
+def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bool, choice: EnvironmentChoice) -> Exit:
     """Host a workflow over AG-UI, and work on its sessions.
 
     It authenticates nobody. To tell callers apart, mount agent_workflows.ag_ui.create_app in your own application.
@@ -65,14 +65,14 @@ def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bo
         from agent_workflows.ag_ui import create_app
 
     loaded = load(reference)
-    name = place.owner
+    name = choice.owner
     owner = None if name is None else lambda request: name
-    app: Any = create_app(loaded.factory, environment=place.durable_url, owner=owner)
+    app: Any = create_app(loaded.factory, environment=choice.durable_url, owner=owner)
     if not allow_unauthenticated:
         # A web page can reach loopback by pointing its own name there.
         app = TrustedHostMiddleware(app, ["localhost", "127.0.0.1", "[::1]", host])
     with _listen(host, port) as listener:
-        _try_to_open(place=place, create=True)
+        _try_to_open(choice=choice, create=True)
         terminal.say(f"Serving {loaded.name} over AG-UI. Stop with Ctrl-C.")
         return _host(app, listener, "")
 
@@ -82,8 +82,8 @@ def serve(reference: str | None, host: str, port: int, allow_unauthenticated: bo
 @click.option("--port", type=_PORT, default=0, metavar="PORT", help="[default: any free port]")
 @click.option("--worker", "works", is_flag=True, help="Also work on every owner's sessions of the workflows.")
 @options.all_owners
-@options.place()
-def inspect(references: tuple[str, ...], port: int, works: bool, all_owners: bool, place: Place) -> Exit:
+@options.environment()
+def inspect(references: tuple[str, ...], port: int, works: bool, all_owners: bool, choice: EnvironmentChoice) -> Exit:
     """Serve the inspector's page, on loopback only.
 
     Answering and restoring need the session's WORKFLOW. The address that is printed holds the page's token.
@@ -95,9 +95,9 @@ def inspect(references: tuple[str, ...], port: int, works: bool, all_owners: boo
     if works and not workflows:
         raise UserError("--worker needs the workflows to work on, as module:factory or file.py:factory.")
     token = secrets.token_urlsafe(24)
-    app = create_app(place.environment(workflows, worker=works), token=token, all_owners=all_owners)
+    app = create_app(choice.environment(workflows, worker=works), token=token, all_owners=all_owners)
     with _listen("127.0.0.1", port) as listener:
-        _try_to_open(place=place, create=False)
+        _try_to_open(choice=choice, create=False)
         if workflows and not works:
             terminal.say("What you answer, restore or retry here waits for a worker. Add --worker to be one.", "dim")
         terminal.say("Open this address. Stop with Ctrl-C.")
@@ -105,9 +105,9 @@ def inspect(references: tuple[str, ...], port: int, works: bool, all_owners: boo
 
 
 @options.in_loop
-async def _try_to_open(place: Place, create: bool) -> None:
+async def _try_to_open(choice: EnvironmentChoice, create: bool) -> None:
     """Uvicorn would report a database that cannot be used as a traceback."""
-    async with place.open(create=create):
+    async with choice.open(create=create):
         pass
 
 

@@ -1,0 +1,74 @@
+"""The requests that a session waits on, and how they are shown."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from agent_workflows import CheckpointInfo, CheckpointView, ExternalRequest, Workflow
+from agent_workflows._front_ends.answers import answer_type
+from agent_workflows._json_values import JsonTypeError, JsonValueError, json_schema, to_json
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
+
+
+@attrs.frozen
+class OpenQuestions:
+    requests: Sequence[ExternalRequest] = ()
+    pause: CheckpointInfo | None = None
+    """None while the session works, and if it has left the checkpoint at which the caller read it."""
+
+
+async def read_open_questions(
+    environment: DurableExecutionEnvironment, workflow: Workflow, session: SessionInfo
+) -> OpenQuestions:
+    """It does not watch the run, because a watch makes a halted session go on."""
+    # Without `after`, attaching would read the index of all checkpoints.
+    run = await environment.attach(workflow, session.session_id, after=session.last_sequence_number)
+    try:
+        return OpenQuestions(run.pending_requests, session.head if run.pause_checkpoint == session.head else None)
+    finally:
+        await run.aclose()
+
+
+def describe_requests(
+    requests: Sequence[ExternalRequest],
+    head: CheckpointView | None,
+    schema_of: Callable[[ExternalRequest], Any] = lambda request: json_schema(answer_type(request)),
+) -> list[dict[str, Any]]:
+    """Each request as a checkpoint's view shows it, with its answer's `schema`, or the `problem` that it has none.
+
+    One that was asked in a superstep that is still open is in no checkpoint yet.
+    """
+    saved = {each["request_id"]: each for each in head.requests} if head else {}
+    described = []
+    for request in requests:
+        shown = saved.get(request.request_id) or _unsaved(request)
+        try:
+            described.append(shown | {"schema": schema_of(request)})
+        except JsonTypeError as error:
+            described.append(shown | {"problem": f"Only code can answer this request. {error}"})
+    return described
+
+
+def type_name(annotation: Any) -> str:
+    return getattr(annotation, "__name__", None) or str(annotation)
+
+
+def shown_as_json(value: object) -> Any:
+    """For people, who are better served by a few words than by an error."""
+    try:
+        return to_json(value)
+    except JsonValueError:
+        return f"a {type(value).__name__} that has no JSON form"
+
+
+def _unsaved(request: ExternalRequest) -> dict[str, Any]:
+    port = request.port_info
+    return {
+        "request_id": request.request_id,
+        "port_id": port.port_id,
+        "executor": None,
+        "request_type": type_name(port.request_type),
+        "response_type": type_name(port.response_type),
+        "data": shown_as_json(request.data),
+    }
