@@ -9,6 +9,7 @@ import contextlib
 import datetime as dt
 
 from agent_workflows._checkpoints import limits
+from agent_workflows._checkpoints.full_disk import is_full_disk
 from agent_workflows._checkpoints.session_log import SessionLog
 from agent_workflows._checkpoints.store import CheckpointStore
 from agent_workflows._checkpoints.survey import Entry, Survey
@@ -53,16 +54,49 @@ async def prune(log: SessionLog, entries: Survey, kept: set[str], *, dry_run: bo
     for id, entry in entries.items():
         if id in kept and entry.error is not None:
             raise type(entry.error)(f"{entry.error} Pruning would have to keep it, so nothing was deleted.")
-    can_replace = type(log.store).replace_checkpoint is not CheckpointStore.replace_checkpoint
+    deleted: set[str] = set()
+
+    async def delete_all_but(needed: set[str]) -> None:
+        doomed = [entry.info for id, entry in entries.items() if id not in needed and id not in deleted]
+        if not dry_run:
+            await _delete(log, doomed[::-1])  # A store may delete one at a time, and no record may outlive its parent.
+        deleted.update(info.checkpoint_id for info in doomed)
+
+    # First what can go without a rewrite, which on a full disk makes the room for one.
+    await delete_all_but(_with_what_they_build_on(kept, entries))
+    if type(log.store).replace_checkpoint is not CheckpointStore.replace_checkpoint:
+        for id, entry in reversed(entries.items()):
+            if id in kept and entry.is_patch and entry.parent_id not in kept:
+                try:
+                    entry.is_patch = not (dry_run or await _make_whole(log, entry))
+                except CheckpointStoreError as error:
+                    if not (deleted and is_full_disk(error)):
+                        raise
+                if entry.is_patch and entry.parent_id is not None:
+                    kept.add(entry.parent_id)
+        await delete_all_but(kept)
+    return [entry.info for id, entry in entries.items() if id in deleted]
+
+
+def _with_what_they_build_on(ids: set[str], entries: Survey) -> set[str]:
+    needed = set(ids)
     for id, entry in reversed(entries.items()):
-        if id in kept and entry.is_patch and entry.parent_id is not None and entry.parent_id not in kept:
-            freed = can_replace and (dry_run or await _make_whole(log, entry))
-            if not freed:
-                kept.add(entry.parent_id)
-    doomed = [entry.info for id, entry in entries.items() if id not in kept]
-    if doomed and not dry_run:
-        await log.delete(doomed[::-1])  # A store may delete one at a time, and no record may outlive its parent.
-    return doomed
+        if id in needed and entry.is_patch and entry.parent_id is not None:
+            needed.add(entry.parent_id)
+    return needed
+
+
+async def _delete(log: SessionLog, doomed: list[CheckpointInfo]) -> None:
+    """A database logs what it deletes, so on a full disk a few at a time may fit where all do not."""
+    batch_size = len(doomed)
+    while doomed:
+        try:
+            await log.delete(doomed[:batch_size])
+            doomed = doomed[batch_size:]
+        except CheckpointStoreError as error:
+            if batch_size == 1 or not is_full_disk(error):
+                raise
+            batch_size //= 2
 
 
 async def _make_whole(log: SessionLog, entry: Entry) -> bool:
@@ -73,14 +107,23 @@ async def _make_whole(log: SessionLog, entry: Entry) -> bool:
         return True
 
 
+async def _check_owner(log: SessionLog, info: CheckpointInfo) -> None:
+    """Bytes that are missing or damaged have no stamp to check."""
+    try:
+        [data] = await log.fetch(info, 1)
+    except (CheckpointNotFoundError, CheckpointCorruptError):
+        return
+    with contextlib.suppress(CheckpointCorruptError):
+        log.parse(info.checkpoint_id, data)
+
+
 async def delete_all(log: SessionLog) -> list[CheckpointInfo]:
     deleted: list[CheckpointInfo] = []
     while index := await log.index():  # A live run may add to the session until its head is gone.
         if set(index) & set(deleted):
             raise CheckpointStoreError(f"The store still lists what it deleted from session {log.session_id!r}.")
-        with contextlib.suppress(CheckpointCorruptError):
-            await log.read_record(index[-1])  # for the owner's stamp
+        await _check_owner(log, index[-1])
         # Oldest first, so that a kill half way never leaves an earlier checkpoint as the head, to be run again.
-        await log.delete(index)
+        await _delete(log, index)
         deleted += index
     return deleted

@@ -12,8 +12,8 @@ import uuid
 from collections.abc import Iterable
 
 from agent_workflows._checkpoints.store import not_found
-from agent_workflows._errors import CheckpointConflictError
-from agent_workflows._sql.connection import Connection, decode_text, encode_text
+from agent_workflows._errors import CheckpointConflictError, CheckpointCorruptError
+from agent_workflows._sql.connection import Connection, Row, decode_text, encode_text
 from agent_workflows._sql.schema import Schema
 
 _INDEXES = (
@@ -47,14 +47,21 @@ _BEFORE_INSERT = """
            (SELECT count(*) FROM agent_workflows_checkpoints WHERE parent = ?)
 """
 _ANCESTRY = """
-    WITH RECURSIVE line (depth, parent, value) AS (
-        SELECT 1, parent, value FROM agent_workflows_checkpoints WHERE address = ?
+    WITH RECURSIVE line (depth, position, parent, value) AS (
+        SELECT 1, position, parent, value FROM agent_workflows_checkpoints WHERE address = ?
         UNION ALL
-        SELECT line.depth + 1, older.parent, older.value
+        SELECT line.depth + 1, older.position, older.parent, older.value
         FROM line JOIN agent_workflows_checkpoints AS older ON older.address = line.parent
-        WHERE line.depth < ?
+        WHERE line.depth < ? AND older.position < line.position
     )
-    SELECT depth, value FROM line
+    SELECT depth, CAST(value AS BLOB) FROM line
+"""
+_LATEST = """
+    SELECT CAST(id AS BLOB), CAST(address AS BLOB),
+           (SELECT 1 FROM agent_workflows_checkpoints AS child WHERE child.parent = newest.address LIMIT 1)
+    FROM (
+        SELECT id, address FROM agent_workflows_checkpoints WHERE session = ? ORDER BY position DESC LIMIT 1
+    ) AS newest
 """
 
 
@@ -91,8 +98,8 @@ def insert(
         _BEFORE_INSERT, (address, parent, parent if only_child else None)
     )
     if taken:
-        sql = "SELECT parent, value FROM agent_workflows_checkpoints WHERE address = ?"
-        if connection.execute(sql, (address,)) == [(parent, value)]:
+        sql = "SELECT CAST(parent AS BLOB), CAST(value AS BLOB) FROM agent_workflows_checkpoints WHERE address = ?"
+        if _select(connection, sql, address) == [(parent, value)]:
             return
         raise CheckpointConflictError(f"Session {session_id!r} already has a different checkpoint {checkpoint_id!r}.")
     if parent_id is not None and not has_parent:
@@ -109,46 +116,58 @@ def insert(
 
 def retrieve(connection: Connection, session_id: str, checkpoint_id: str) -> bytes:
     """Raises `CheckpointNotFoundError`."""
-    rows = connection.execute(
-        "SELECT value FROM agent_workflows_checkpoints WHERE address = ?", (_address(session_id, checkpoint_id),)
-    )
+    sql = "SELECT CAST(value AS BLOB) FROM agent_workflows_checkpoints WHERE address = ?"
+    rows = _select(connection, sql, _address(session_id, checkpoint_id))
     if not rows:
         raise not_found(session_id, checkpoint_id)
-    return _as_bytes(rows[0][0])
+    return bytes(rows[0][0])
 
 
 def index(connection: Connection, session_id: str, parent_id: str | None = None) -> list[str]:
     """Return the ids of the session's checkpoints, or of one checkpoint's children, in commit order."""
-    if parent_id is None:
-        column, digest = "session", session_key(session_id)
-    else:
-        column, digest = "parent", _address(session_id, parent_id)
-    sql = f"SELECT id FROM agent_workflows_checkpoints WHERE {column} = ? ORDER BY position"
-    return [decode_text(key) for (key,) in connection.execute(sql, (digest,))]
+    if parent_id is not None:
+        return _ids_with(connection, "parent", _address(session_id, parent_id))
+    ids = dict.fromkeys(_ids_with(connection, "session", session_key(session_id)))
+    # The last has no child, unless damage hides or misplaces a row. An older one must not then pass for the newest.
+    moved: set[str] = set()
+    while ids and (children := index(connection, session_id, next(reversed(ids)))) and children[-1] not in moved:
+        moved.add(children[-1])
+        ids[children[-1]] = ids.pop(children[-1], None)
+    return list(ids)
 
 
 def latest(connection: Connection, session_id: str) -> str | None:
-    rows = connection.execute(
-        "SELECT id FROM agent_workflows_checkpoints WHERE session = ? ORDER BY position DESC LIMIT 1",
-        (session_key(session_id),),
-    )
-    return decode_text(rows[0][0]) if rows else None
+    """Raises `CheckpointCorruptError` if its row is damaged."""
+    for cell, address, has_child in _select(connection, _LATEST, session_key(session_id)):
+        if address != _address(session_id, _listed_id(cell)):
+            raise CheckpointCorruptError(
+                f"The row of checkpoint {_listed_id(cell)!r} is damaged. "
+                "Restore the database from a backup, or choose an earlier checkpoint."
+            )
+        return index(connection, session_id)[-1] if has_child else _listed_id(cell)
+    return None
 
 
 def ancestry(connection: Connection, session_id: str, checkpoint_id: str, count: int) -> list[bytes]:
     """Return up to `count` values, the checkpoint's own first. Raises `CheckpointNotFoundError`."""
-    rows = connection.execute(_ANCESTRY, (_address(session_id, checkpoint_id), min(count, 2**31 - 1)))
+    rows = _select(connection, _ANCESTRY, _address(session_id, checkpoint_id), min(count, 2**31 - 1))
     if not rows:
         raise not_found(session_id, checkpoint_id)
-    return [_as_bytes(value) for _, value in sorted(rows)]
+    return [value for _, value in sorted(rows)]
 
 
 def delete(connection: Connection, session_id: str, checkpoint_ids: Iterable[str]) -> None:
     connection.lock(session_key(session_id))
-    connection.executemany(
-        "DELETE FROM agent_workflows_checkpoints WHERE address = ?",
-        [(_address(session_id, checkpoint_id),) for checkpoint_id in checkpoint_ids],
-    )
+    ids = set(checkpoint_ids)
+    addresses = [(_address(session_id, checkpoint_id),) for checkpoint_id in ids]
+    if connection.executemany("DELETE FROM agent_workflows_checkpoints WHERE address = ?", addresses) < len(ids):
+        # A row whose id or address is damaged is listed, but not found by its address.
+        session = session_key(session_id)
+        sql = "SELECT position, CAST(id AS BLOB) FROM agent_workflows_checkpoints WHERE session = ?"
+        connection.executemany(
+            "DELETE FROM agent_workflows_checkpoints WHERE session = ? AND position = ?",
+            [(session, position) for position, cell in _select(connection, sql, session) if _listed_id(cell) in ids],
+        )
 
 
 def replace(connection: Connection, session_id: str, checkpoint_id: str, value: bytes) -> None:
@@ -161,6 +180,19 @@ def replace(connection: Connection, session_id: str, checkpoint_id: str, value: 
         raise not_found(session_id, checkpoint_id)
 
 
-def _as_bytes(value: object) -> bytes:
-    # SQLite lets an edit by hand leave text or a number in the column. The reader's checksum judges the result.
-    return value if isinstance(value, bytes) else encode_text(str(value))
+def _select(connection: Connection, sql: str, *params: object) -> list[Row]:
+    """SQLite lets an edit by hand leave text or a number in any column, so queries cast what they read to bytes."""
+    return connection.execute(sql if connection.dialect == "sqlite" else sql.replace(" AS BLOB", " AS BYTEA"), params)
+
+
+def _ids_with(connection: Connection, column: str, digest: bytes) -> list[str]:
+    sql = f"SELECT CAST(id AS BLOB) FROM agent_workflows_checkpoints WHERE {column} = ? ORDER BY position"
+    return [_listed_id(cell) for (cell,) in _select(connection, sql, digest)]
+
+
+def _listed_id(cell: bytes) -> str:
+    """A damaged id is still listed, so that it is reported as a checkpoint without bytes, and can be deleted."""
+    try:
+        return decode_text(cell) or "damaged"
+    except UnicodeDecodeError:
+        return cell.hex()

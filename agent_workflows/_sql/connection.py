@@ -25,6 +25,10 @@ class Connection(ABC):
         """Keep out other write transactions that lock `name`, until this one ends."""
 
     @abstractmethod
+    def notify(self, channel: str, payload: str = "") -> None:
+        """Tell those who `Database.listen` on `channel`, if this commits. `payload` must be under 8,000 bytes."""
+
+    @abstractmethod
     def roll_back(self) -> bool:
         """For the pool: end any open transaction, and return whether the connection still works."""
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Database(ABC):
-    """Connects on first use, and then creates or checks its schemas.
+    """Connects on first use, and then creates or upgrades its tables.
 
     A transaction's function may be called again after a rollback, so it must have no effect outside the database.
     What it raises rolls the transaction back and passes through. A failure of the database is a
@@ -44,6 +44,18 @@ class Database(ABC):
         """
         workers = self._urgent_writers if urgent else self._writers
         return await workers.run(lambda: self._transact(function, write=True, idempotent=idempotent))
+
+    @abstractmethod
+    async def listen(self, channel: str, on_notice: Callable[[str | None], object]) -> None:
+        """Until cancelled, call `on_notice` in the event loop with the payload of each `Connection.notify`.
+
+        It is called with None whenever listening starts, or starts again after a lost connection, since notices
+        before that are lost. This returns where none can arrive: in SQLite, and behind a pooler.
+        """
+
+    @abstractmethod
+    async def make_room_to_delete(self) -> None:
+        """Call before deleting much, so that it works on a disk that is nearly full."""
 
     async def open(self) -> None:
         """Connect now, to learn early of a database that cannot be used."""

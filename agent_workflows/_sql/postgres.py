@@ -1,105 +1,53 @@
-"""PostgreSQL through psycopg's sync API, because its async one needs asyncio. Import this module only on use."""
+"""Transactions on PostgreSQL that outlast a lost connection or a failover. Import this module only on use."""
 
-import functools
-import hashlib
-import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._extras import needs_extra
-from agent_workflows._sql.connection import Connection, Row
+from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows._sql.schema import Schema, outdated_schemas, upgrade_schemas
 
 with needs_extra("postgres"):
     import psycopg
-    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.errors import DeadlockDetected, ReadOnlySqlTransaction
+
+    from agent_workflows._sql.postgres_connection import PostgresConnection
+    from agent_workflows._sql.postgres_listener import listen
+    from agent_workflows._sql.postgres_url import connection_settings
 
 T = TypeVar("T")
 
 _ATTEMPTS = 3
-# The URL can override these. They notice in about half a minute a server that vanished without closing the socket.
-_CONNECTION_DEFAULTS = {
-    "connect_timeout": "5",
-    "keepalives_idle": "15",
-    "keepalives_interval": "5",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "30000",
-    "fallback_application_name": "agent_workflows",
-}
-# A frozen client loses its locks before those who wait for them give up. A limit that is already set stands.
-_SET_TIMEOUTS = """
-    SELECT set_config(name, value, false)
-    FROM (VALUES ('idle_in_transaction_session_timeout', '30s'), ('lock_timeout', '60s')) AS wanted (name, value)
-    WHERE current_setting(name) = '0'
+# After a failover the URL leads to another server, so a connection to a read-only one is kept no longer than this.
+_READ_ONLY_SECONDS = 1.0
+# The default search path starts with a schema named after the role, which counts from the day that somebody makes it.
+_BEHIND_THE_ROLES_SCHEMA = """
+    SELECT quote_ident(schemaname), tableowner = current_user FROM (
+        SELECT schemaname, tableowner FROM pg_catalog.pg_tables
+        WHERE tablename = 'agent_workflows_schemas' AND schemaname = ANY (current_schemas(false))
+        ORDER BY array_position(current_schemas(false), schemaname) LIMIT 1
+    ) AS nearest
+    WHERE schemaname <> current_schema() AND current_schema() = current_user
+        AND current_setting('search_path') LIKE '%$user%'
 """
-_BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
-_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-
-
-@functools.lru_cache(maxsize=256)
-def _with_psycopg_placeholders(sql: str) -> str:
-    quoted_or_placeholder = r"""'[^']*'|"[^"]*"|--[^\n]*|\?"""
-    return re.sub(quoted_or_placeholder, lambda match: "%s" if match[0] == "?" else match[0], sql.replace("%", "%%"))
-
-
-def _parse(url: str) -> dict[str, Any]:
-    # An unescaped @ or / makes libpq take part of a password for the host or database, which errors then quote.
-    misread = re.match(r"postgres(ql)?://([^/@]*@[^/?]*@|[^/]*/[^?]*@)", url)
-    if url.strip() and "\0" not in url and not misread:
-        with suppress(psycopg.Error, UnicodeError):  # These quote the URL, so they must not be chained either.
-            return {**_CONNECTION_DEFAULTS, **conninfo_to_dict(url)}
-    raise CheckpointStoreError(
-        "The PostgreSQL URL is not valid. It is not shown, since it may hold a password. "
-        "Write it as postgresql://user@host:5432/database, and percent-encode any @, / or % inside a part."
-    )
-
-
-class _PostgresConnection(Connection):
-    dialect = "postgres"
-
-    def __init__(self, raw: psycopg.Connection[Row]) -> None:
-        self._raw = raw
-
-    def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        with self._raw.cursor(binary=True) as cursor:
-            cursor.execute(_with_psycopg_placeholders(sql), params)
-            if sql == "COMMIT" and cursor.statusmessage != "COMMIT":
-                raise psycopg.InternalError("the transaction was rolled back, because a statement in it had failed")
-            return cursor.fetchall() if cursor.description else []
-
-    def executemany(self, sql: str, params: Iterable[Sequence[object]]) -> int:
-        with self._raw.cursor() as cursor:
-            cursor.executemany(_with_psycopg_placeholders(sql), params)
-            return max(cursor.rowcount, 0)
-
-    def lock(self, name: bytes) -> None:
-        key = int.from_bytes(hashlib.sha256(b"agent_workflows " + name).digest()[:8], signed=True)
-        self.execute("SELECT 1 FROM pg_advisory_xact_lock(?::bigint)", (key,))
-
-    def roll_back(self) -> bool:
-        try:
-            self._raw.rollback()
-        except psycopg.Error:
-            return False
-        return True
-
-    def close(self) -> None:
-        self._raw.close()
-
-    @property
-    def is_closed(self) -> bool:
-        return self._raw.closed
+_MAY_READ = "SELECT 1 WHERE has_table_privilege('agent_workflows_schemas', 'SELECT')"
 
 
 class PostgresDatabase(Database):
-    """A database named by a libpq URL or keyword string. It holds at most ten connections for each event loop."""
+    """A database named by a libpq URL or keyword string. It pools at most eleven connections for each event loop."""
 
     def __init__(self, url: str, schema: Schema | Sequence[Schema]) -> None:
         super().__init__(schema, readers=4, writers=6)
         self._url = url
+
+    async def listen(self, channel: str, on_notice: Callable[[str | None], object]) -> None:
+        await listen(self._url, channel, on_notice)
+
+    async def make_room_to_delete(self) -> None:
+        """The server looks after its own log."""
 
     def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T:
         attempt = 0
@@ -110,40 +58,50 @@ class PostgresDatabase(Database):
             committing = False
             try:
                 with self._pool.borrow(self._connect) as connection:
-                    connection.execute(_BEGIN_WRITE if write else _BEGIN_READ)
+                    assert isinstance(connection, PostgresConnection)
+                    if not connection.begin(write=write):
+                        is_old = attempt == 1 and time.monotonic() - connection.opened_at > _READ_ONLY_SECONDS
+                        if write or is_old:
+                            raise ReadOnlySqlTransaction("the server is read-only")
                     result = function(connection)
                     committing = write
                     connection.execute("COMMIT")
                     return result
             except psycopg.Error as error:
-                lost = isinstance(connection, _PostgresConnection) and connection.is_closed
-                if lost:
-                    self._pool.clear()  # Whatever ended this connection has probably ended the idle ones too.
-                    in_doubt = in_doubt or committing
-                retry = (lost and (idempotent or not committing)) or isinstance(error, psycopg.errors.DeadlockDetected)
-                if not retry or attempt == _ATTEMPTS:
+                lost = isinstance(connection, PostgresConnection) and connection.is_closed
+                if lost or isinstance(error, ReadOnlySqlTransaction):
+                    self._pool.clear()  # What is wrong with this connection is probably wrong with the idle ones too.
+                in_doubt = in_doubt or (lost and committing)
+                rolled_back = isinstance(error, DeadlockDetected | ReadOnlySqlTransaction)
+                if attempt == _ATTEMPTS or not (rolled_back or (lost and (idempotent or not committing))):
                     raise self._failure(error, connected=connection is not None, in_doubt=in_doubt) from error
 
     def _connect(self) -> Connection:
-        # A prepared statement would keep the plan that suited a table when it was nearly empty.
-        settings = {**_parse(self._url), "client_encoding": "UTF8"}
+        connection = PostgresConnection(self._url)
         try:
-            connection = _PostgresConnection(psycopg.connect(autocommit=True, prepare_threshold=None, **settings))
-        except UnicodeError as error:
-            raise psycopg.OperationalError("the host name is not valid") from error
-        try:
-            connection.execute(_SET_TIMEOUTS)
+            connection.begin(write=True)
+            self._find_tables(connection)
             if outdated_schemas(connection, self._schemas, self._where()):
-                connection.execute(_BEGIN_WRITE)
                 upgrade_schemas(connection, self._schemas, self._where())
-                connection.execute("COMMIT")
+            connection.execute("COMMIT")
         except BaseException:
             connection.close()
             raise
         return connection
 
+    def _find_tables(self, connection: Connection) -> None:
+        """Keep this transaction from making empty tables that would hide those which the role has been using."""
+        for schema, is_owner in connection.execute(_BEHIND_THE_ROLES_SCHEMA):
+            if is_owner:
+                connection.execute("SELECT set_config('search_path', ?, true)", (schema,))
+            elif connection.execute(_MAY_READ):
+                raise CheckpointStoreError(
+                    f"The {self._where()} has another role's tables in schema {schema}, and none in this role's own "
+                    f"schema. Say which schema to use, as with ALTER ROLE CURRENT_USER SET search_path = {schema}."
+                )
+
     def _where(self) -> str:
-        settings = _parse(self._url)
+        settings = connection_settings(self._url)
         shown = " ".join(f"{key}={settings[key]}" for key in ("host", "port", "dbname") if key in settings)
         return f"PostgreSQL database ({shown})"
 
@@ -153,6 +111,8 @@ class PostgresDatabase(Database):
         message = f"The {self._where()} {'failed' if connected else 'cannot be opened'}: {reason}."
         if in_doubt:
             message += " The connection was lost during a commit, which may or may not have taken effect."
+        elif isinstance(error, ReadOnlySqlTransaction):
+            message += " Give the URL of the primary, or try again when a failover has ended."
         elif not connected:
             message += " Check the URL, the user's rights, and that the server is running."
         return CheckpointStoreError(message)

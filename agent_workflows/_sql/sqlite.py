@@ -5,13 +5,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from pathlib import Path
+from contextlib import nullcontext, suppress
 from typing import Any, Literal, TypeVar
 
+from agent_workflows._checkpoints.full_disk import is_full_disk
 from agent_workflows._errors import CheckpointStoreError, ConfigurationError
 from agent_workflows._sql.connection import Connection, Row
 from agent_workflows._sql.database import Database
+from agent_workflows._sql.paths import absolute_path
 from agent_workflows._sql.schema import Schema, outdated_schemas, upgrade_schemas
 
 T = TypeVar("T")
@@ -33,6 +34,13 @@ def _primary_code(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
+def _run(connection: Connection, function: Callable[[Connection], T], write: bool) -> T:
+    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    result = function(connection)
+    connection.execute("COMMIT")
+    return result
+
+
 class _SqliteConnection(Connection):
     dialect = "sqlite"
 
@@ -47,6 +55,9 @@ class _SqliteConnection(Connection):
 
     def lock(self, name: bytes) -> None:
         """A write transaction already holds the whole file."""
+
+    def notify(self, channel: str, payload: str = "") -> None:
+        """SQLite has no way to tell another process."""
 
     def roll_back(self) -> bool:
         try:
@@ -75,8 +86,8 @@ class SqliteDatabase(Database):
         if not 0 <= lock_timeout <= 86_400:
             raise ConfigurationError(f"lock_timeout must be from 0 to 86,400 seconds, not {lock_timeout!r}.")
         super().__init__(schema, readers=4, writers=1)
-        # An absolute path survives a change of directory, and is never taken for a URI or a temporary database.
-        self._file = None if os.fspath(path) == ":memory:" else Path(path).absolute()
+        # An absolute path is never taken for a URI or a temporary database.
+        self._file = None if os.fspath(path) == ":memory:" else absolute_path(path)
         self._where = f"SQLite database {str(self._file or path)!r}"
         self._synchronous = synchronous
         self._lock_timeout = lock_timeout
@@ -84,16 +95,32 @@ class SqliteDatabase(Database):
         # A database in memory is one connection, so its readers do too.
         self._turn = threading.Lock()
 
+    async def listen(self, channel: str, on_notice: Callable[[str | None], object]) -> None:
+        """No notice can arrive."""
+
+    async def make_room_to_delete(self) -> None:
+        """Copy the log into the database now. Once a deletion has filled the disk with log, that could not grow."""
+
+        def copy_log() -> None:
+            with suppress(sqlite3.Error), self._turn, self._pool.borrow(self._connect) as connection:
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+        await self._writers.run(copy_log)
+
     def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T:
         try:
             with (
                 self._turn if write or not self._file else nullcontext(),
                 self._pool.borrow(self._connect) as connection,
             ):
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                result = function(connection)
-                connection.execute("COMMIT")
-                return result
+                try:
+                    return _run(connection, function, write)
+                except sqlite3.Error as error:
+                    if not is_full_disk(error) or not connection.roll_back():
+                        raise
+                # Once the log has been copied into the database, the room that it takes can be used again.
+                connection.execute("PRAGMA wal_checkpoint(RESTART)")
+                return _run(connection, function, write)
         except sqlite3.Error as error:
             advice = _ADVICE.get(_primary_code(error), "")
             raise CheckpointStoreError(f"The {self._where} failed: {error}. {advice}".rstrip()) from error

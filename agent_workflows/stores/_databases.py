@@ -46,6 +46,7 @@ class DatabaseCheckpointStore(CheckpointStore):
 
     async def delete_checkpoints(self, session_id: str, keys: Sequence[CheckpointInfo]) -> None:
         ids = [key.checkpoint_id for key in keys]
+        await self._database.make_room_to_delete()
         await self._database.write(lambda connection: table.delete(connection, session_id, ids), idempotent=True)
 
     async def replace_checkpoint(self, session_id: str, key: CheckpointInfo, value: bytes) -> bool:

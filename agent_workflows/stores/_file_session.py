@@ -3,7 +3,8 @@
 The index alone says which checkpoints exist. A checkpoint's file has its final name, `<id>.json` or `<id>.bin`, only
 while the index lists it; on the way in and on the way out it is `<id>.tmp`, where readers also look. So a kill at
 any moment leaves a valid directory, and a listed checkpoint without a file, or a final name that is not listed,
-can only be damage.
+can only be damage. The one exception is deleting on a full disk, where the files must go first to make room for the
+shorter index: a kill just then leaves the checkpoints that were to go listed, as damaged, for the next prune.
 """
 
 import io
@@ -12,6 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from agent_workflows._checkpoints.full_disk import is_full_disk
 from agent_workflows._checkpoints.store import not_found
 from agent_workflows._errors import CheckpointConflictError, CheckpointCorruptError
 from agent_workflows.stores._disk import make_directory, sync_directory, write_atomically, write_synced
@@ -98,11 +100,21 @@ class SessionDirectory:
             sync_directory(self.path)
             if kept:
                 kept[-1] = kept[-1]._replace(next_id=entries[-1].next_id)  # Never an id that has been used.
-                write_atomically(self._index_path, b"".join(entry.line() for entry in kept), through=self._scratch)
+                self._shorten_index(kept)
         if not kept:
             self._index_path.unlink(missing_ok=True)
             sync_directory(self.path)
         self._sweep({entry.id for entry in kept})
+
+    def _shorten_index(self, kept: list[Entry]) -> None:
+        lines = b"".join(entry.line() for entry in kept)
+        try:
+            write_atomically(self._index_path, lines, through=self._scratch)
+        except OSError as error:
+            if not is_full_disk(error):
+                raise
+            self._sweep({entry.id for entry in kept})
+            write_atomically(self._index_path, lines, through=self._scratch)
 
     def _sweep(self, listed: Collection[str]) -> None:
         for file in self._checkpoint_files():

@@ -6,7 +6,6 @@ locks/<xx>                  shared by sessions and never removed, so that removi
 <name>-<digest>/<id>.json   one checkpoint; <id>.bin if it is not JSON
 """
 
-import errno
 import hashlib
 import os
 import re
@@ -16,9 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
+from agent_workflows._checkpoints.full_disk import is_full_disk
 from agent_workflows._checkpoints.store import CheckpointStore
 from agent_workflows._errors import CheckpointStoreError, CheckpointVersionError, ConfigurationError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows._sql.paths import absolute_path
 from agent_workflows._sql.workers import Workers
 from agent_workflows.stores._disk import locked, make_directory, write_atomically
 from agent_workflows.stores._file_session import SessionDirectory
@@ -43,7 +44,7 @@ class FileSystemCheckpointStore(CheckpointStore):
     def __init__(self, directory: str | os.PathLike[str], *, lock_timeout: float = 30) -> None:
         if not 0 <= lock_timeout <= 86_400:
             raise ConfigurationError(f"lock_timeout must be from 0 to 86,400 seconds, not {lock_timeout!r}.")
-        self._root = Path(directory).absolute()
+        self._root = absolute_path(directory)
         self._where = f"checkpoint directory {str(self._root)!r}"
         self._lock_timeout = lock_timeout
         self._is_open = False
@@ -146,7 +147,7 @@ class FileSystemCheckpointStore(CheckpointStore):
         except (OSError, UnicodeError) as error:
             if isinstance(error, TimeoutError):
                 advice = "Try again, or raise lock_timeout."
-            elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            elif is_full_disk(error):
                 advice = "Free some disk space and try again."
             else:
                 advice = "Check that the path names a directory that you can write to."

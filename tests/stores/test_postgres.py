@@ -130,7 +130,18 @@ async def test_newer_tables_are_refused(postgres_url):
         ("postgresql://user:a@{secret}@127.0.0.1:{port}/runs", "not valid"),
         ("postgresql://127.0.0.1:{secret}/a@127.0.0.1:{port}/runs", "not valid"),
         ("postgresql://user:%zz{secret}@127.0.0.1:{port}/runs", "not valid"),
-        ("mysql://user:{secret}@127.0.0.1:{port}/runs", "not valid"),
+        ("mysql://user:{secret}@127.0.0.1:{port}/runs", "not valid.*scheme"),
+        ("user:{secret}@127.0.0.1:{port}/runs", "does not start with postgresql://"),
+        ("jdbc:postgresql://127.0.0.1:{port}/runs?password={secret}", "JDBC"),
+        ("Host=127.0.0.1;Port={port};Password={secret}", ".NET connection string"),
+        ("User ID=me; Password={secret}; Server=127.0.0.1;", ".NET connection string"),
+        ('"postgresql://user:{secret}@127.0.0.1:{port}/runs"', "quotation mark"),
+        ("DATABASE_URL=postgresql://user:{secret}@127.0.0.1:{port}/runs", "name of a variable"),
+        ("psql postgresql://user:{secret}@127.0.0.1:{port}/runs", "psql command"),
+        ("postgresql://user:{secret}@127.0.0.1:{port}/runs?ssl=true&schema=public", "no parameter 'schema'"),
+        ("postgresql://127.0.0.1:{port}/runs?password=a&{secret}=b", "Percent-encode"),
+        ("postgresql://127.0.0.1:{secret}/runs", "port is not a number"),
+        (" ", "empty"),
         ("host=127.0.0.1 port={port} password=a {secret}", "not valid"),
     ],
 )
@@ -142,6 +153,14 @@ async def test_a_bad_url_or_absent_server_is_a_clear_error_without_the_password(
         with pytest.raises(CheckpointStoreError, match=expected) as caught:
             await store.retrieve_index("s")
     assert secret not in "".join(traceback.format_exception(caught.value)) + repr(store)
+
+
+@pytest.mark.parametrize("form", [" postgresql{}\r\n", "postgres{}", "PostgreSQL{}", "postgresql+asyncpg{}"], ids=repr)
+async def test_a_url_as_other_tools_write_it_names_the_same_database(postgres_url, form):
+    async with PostgresCheckpointStore(postgres_url) as store:
+        saved = await store.create_checkpoint("s", b"")
+    async with PostgresCheckpointStore(form.format(postgres_url[postgres_url.index("://") :])) as store:
+        assert await store.retrieve_index("s") == [saved]
 
 
 def test_only_the_postgres_store_needs_the_extra():
