@@ -1,0 +1,90 @@
+"""Sums and the like, of several values or of a formula over a table's rows."""
+
+import math
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import reduce
+
+import attrs
+
+from agent_workflows._formulas import operators
+from agent_workflows._formulas.code import Code, Run, check_converts, converted
+from agent_workflows._formulas.conversions import CONVERSIONS, to_decimal, to_float
+from agent_workflows._formulas.errors import FormulaRunError
+from agent_workflows._formulas.functions.calls import Call, form
+from agent_workflows._formulas.numbers import Number, finite
+from agent_workflows._formulas.types import MOMENTS, NUMBER, UNKNOWN, Type, Value, type_of
+
+
+def _like_first(values: Iterable[Value], run: Run, *, moments: bool) -> list[Value]:
+    """What is not blank, in the type of the first."""
+    present = [value for value in values if value is not None]
+    if not present or set(map(type, present)) == {Decimal}:
+        return present
+    run.spend(10 * len(present))
+    first = type_of(present[0])
+    convert = to_float if type(present[0]) is float else to_decimal
+    converted = map(CONVERSIONS[first.kind] if moments and first in MOMENTS else convert, present)
+    return [value for value in converted if value is not None]
+
+
+def _sum(numbers: list[Number]) -> Value:
+    return reduce(operators.add, numbers) if numbers else None
+
+
+def _average(numbers: list[Number]) -> Number:
+    return operators.divide(_sum(numbers), Decimal(len(numbers)))
+
+
+def _variance(numbers: list[Number]) -> float:
+    if not numbers:
+        raise FormulaRunError("Division by zero.", "Div0")
+    floats = list(map(float, numbers))
+    mean = sum(floats) / len(floats)
+    return finite(sum((number - mean) * (number - mean) for number in floats) / len(floats))
+
+
+def _extreme(choose: Callable[..., Value]) -> Callable[[list[Value]], Value]:
+    return lambda values: choose(
+        values, default=None, key=to_decimal if values and type_of(values[0]).kind == "Time" else None
+    )
+
+
+_AGGREGATES: dict[str, Callable[[list[Value]], Value]] = {
+    "Sum": _sum,
+    "Average": _average,
+    "Min": _extreme(min),
+    "Max": _extreme(max),
+    "VarP": _variance,
+    "StdevP": lambda numbers: math.sqrt(_variance(numbers)),
+}
+
+
+@form(" ".join(_AGGREGATES), 1, None, steps=10)
+def aggregate(call: Call) -> Code:
+    combine, moments = _AGGREGATES[call.name], call.name in ("Min", "Max")
+    first, scope = call.source(UNKNOWN)
+
+    def result_type(item: Type) -> Type:
+        return item if moments and item in (*MOMENTS, UNKNOWN) else NUMBER
+
+    if len(call) == 2 and (first.type.kind == "Table" or first.type == UNKNOWN):
+        second = call.per_row(attrs.evolve(scope, optional=first.type == UNKNOWN), call.arguments[1])
+        check_converts(second.type, NUMBER)
+
+        def evaluate(run: Run) -> Value:
+            value = first.evaluate(run)
+            if type(value) is list:
+                run.spend(len(value))
+                return combine(_like_first(second.each(run, value), run, moments=moments))
+            if first.type != UNKNOWN:
+                return None
+            return combine(_like_first([value, second.once(run, None)], run, moments=moments))
+
+        return Code(evaluate, result_type(UNKNOWN if first.type == UNKNOWN else second.type))
+
+    codes, type_ = [first, *[call.code(index) for index in range(1, len(call))]], result_type(first.type)
+    for code in codes:
+        check_converts(code.type, NUMBER)
+    arguments = [converted(code, type_).evaluate if type_ in MOMENTS else code.evaluate for code in codes]
+    return Code(lambda run: combine(_like_first([get(run) for get in arguments], run, moments=moments)), type_)
