@@ -90,6 +90,7 @@ from agent_workflows.agents._tools.functions import (
     AITool,
     ApprovalRequiredAIFunction,
 )
+from agent_workflows.agents._tools.hosted import HostedWebSearchTool
 from agent_workflows.agents._workflow_agent.agent import as_ai_agent
 
 __all__ = [
@@ -140,6 +141,7 @@ __all__ = [
     "GroupChatWorkflowBuilder",
     "HandoffToolCallFilteringBehavior",
     "HandoffWorkflowBuilder",
+    "HostedWebSearchTool",
     "IncompleteResponseError",
     "JsonTypeError",
     "JsonValueError",

@@ -113,7 +113,8 @@ async def test_a_given_sdk_client_sends_options_and_images(server):
         assert (await OpenAIChatClient("small", client=sdk).get_response(message, options)).parse(list[int]) == [1]
     (request,) = server.requests
     assert (request["temperature"], request["top_k"]) == (0, 1)
-    assert request["response_format"]["json_schema"]["schema"] == {"type": "array", "items": {"type": "integer"}}
+    (asked_for,) = request["response_format"]["json_schema"]["schema"]["properties"].values()
+    assert asked_for == {"type": "array", "items": {"type": "integer"}}
     assert request["messages"][0]["content"][1]["image_url"] == {"url": "data:image/png;base64,AA=="}
 
 

@@ -1,5 +1,6 @@
 """One conversation with an agent, and its JSON form. Class and field names are a stored format."""
 
+from collections.abc import Iterable
 from typing import Any, TypedDict
 
 import attrs
@@ -22,13 +23,21 @@ _OPTIONAL_FIELDS = frozenset({"additional_properties", "additional_counts", "att
 class AgentSession:
     """All that an agent remembers of one conversation. It can be a saved field or a state value of an executor.
 
-    `history` only grows. `state_bag` is for the application's or a custom agent's own JSON data.
+    Runs add to `history`, and a reducer may shorten it. `state_bag` is for other JSON data, such as a provider's.
     """
 
     history: list[ChatMessage] = attrs.field(factory=list)
     pending_approvals: list[ToolApprovalRequestContent] = attrs.field(factory=list)
     answered_approvals: list[ToolApprovalResponseContent] = attrs.field(factory=list)
     state_bag: dict[str, Any] = attrs.field(factory=dict)
+
+    def try_get_in_memory_chat_history(self) -> list[ChatMessage] | None:
+        """`history`, or `None` if it is empty."""
+        return self.history or None
+
+    def set_in_memory_chat_history(self, messages: Iterable[ChatMessage]) -> None:
+        """Replace `history`."""
+        self.history[:] = messages
 
 
 class _StoredContent(TypedDict):

@@ -12,8 +12,11 @@ from agent_workflows.agents._messages.contents import (
     Media,
     TextContent,
     TextReasoningContent,
+    UriContent,
 )
-from agent_workflows.agents._messages.messages import ChatMessage, ChatRole
+from agent_workflows.agents._messages.messages import AgentRequestMessageSourceType, ChatMessage, ChatRole
+
+_COMMON_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def claim_call_id(call_id: str, used: set[str]) -> str:
@@ -56,25 +59,48 @@ def to_prompt(history: Iterable[ChatMessage], edited_arguments: Mapping[str, str
         prompt.append(message)
         if call_ids:
             answers = [results.get(id) or FunctionResultContent(id, "No result was returned.") for id in call_ids]
-            prompt.append(ChatMessage(ChatRole.TOOL, answers))
+            prompt.append(_from_same_source(ChatMessage(ChatRole.TOOL, answers), message))
     return list(with_attachments_shown(prompt))
 
 
 def with_attachments_shown(messages: Iterable[ChatMessage]) -> Iterator[ChatMessage]:
     """Services take only text as a tool's result, so attachments follow the results in a message from the user."""
-    shown: list[str | AIContent] = []
+    waiting: list[ChatMessage] = []
     for message in messages:
-        if shown and message.role is not ChatRole.TOOL:
-            yield ChatMessage(ChatRole.USER, shown)
-            shown = []
+        if message.role is not ChatRole.TOOL:
+            yield from waiting
+            waiting.clear()
         contents = list(message.contents)
+        shown: list[str | AIContent] = []
         for place, content in enumerate(contents):
             if isinstance(content, FunctionResultContent) and content.attachments:
-                shown += [f"Attached to the result of tool call {content.call_id}:", *content.attachments]
+                shown += [f"Attached to the result of tool call {content.call_id}:"]
+                shown += map(_as_shown, content.attachments)
                 contents[place] = attrs.evolve(content, result=content.result or "See the attachment.", attachments=())
         yield attrs.evolve(message, contents=contents) if shown else message
-    if shown:
-        yield ChatMessage(ChatRole.USER, shown)
+        if shown:
+            waiting.append(_from_same_source(ChatMessage(ChatRole.USER, shown), message))
+    yield from waiting
+
+
+def _from_same_source(message: ChatMessage, origin: ChatMessage) -> ChatMessage:
+    source = origin.get_agent_request_message_source_type()
+    if source is AgentRequestMessageSourceType.EXTERNAL:
+        return message
+    return message.with_agent_request_message_source(source, origin.get_agent_request_message_source_id())
+
+
+def _as_shown(attachment: Media) -> str | Media:
+    """A service refuses the whole request for a file that it cannot read, and the tool has already run."""
+    if attachment.media_type in _COMMON_IMAGE_TYPES:
+        return attachment
+    if isinstance(attachment, UriContent):
+        return f"{attachment.uri} ({attachment.media_type})"
+    if attachment.media_type.startswith(("text/", "application/json")):
+        return attachment.data.decode(errors="replace")
+    if attachment.media_type == "application/pdf":
+        return attachment
+    return f"{len(attachment.data)} bytes of {attachment.media_type}, which cannot be shown."
 
 
 def _is_readable(content: AIContent, role: ChatRole) -> bool:

@@ -1,1 +1,1 @@
-"""The wire formats of OpenAI's APIs."""
+"""Clients of OpenAI's two APIs. Requests and answers are translated apart from all I/O."""
