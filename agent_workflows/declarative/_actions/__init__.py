@@ -1,0 +1,1 @@
+"""The kinds of action, in files by family."""
