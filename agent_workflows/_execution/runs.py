@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -17,6 +17,14 @@ from agent_workflows._graph.builder import flatten
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+
+Results = TypeVar("Results", covariant=True)
+
+
+class _Evaluator(Protocol[Results]):
+    async def evaluate_run(
+        self, run: "Run", *, include_overall: bool, include_per_agent: bool, expected_output: str | None
+    ) -> Results: ...
 
 
 class _Serving:
@@ -291,6 +299,22 @@ class Run(CheckpointableRunBase):
             async for event in _Watch(self._handle, block=False):
                 self._events.append(event)
         return len(self._events) > before
+
+    async def evaluate(
+        self,
+        evaluator: _Evaluator[Results],
+        *,
+        include_overall: bool = True,
+        include_per_agent: bool = True,
+        expected_output: str | None = None,
+    ) -> Results:
+        """Score this run's last reply, and each agent's turns. See `agent_workflows.evaluation`.
+
+        Raises `EvaluationError` if the run has failed, or its events hold no reply.
+        """
+        return await evaluator.evaluate_run(
+            self, include_overall=include_overall, include_per_agent=include_per_agent, expected_output=expected_output
+        )
 
     async def _spread(self, item: Any) -> Sequence[object]:
         if not isinstance(item, list | tuple | Iterator):

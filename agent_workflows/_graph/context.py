@@ -117,6 +117,21 @@ class WorkflowContext(ABC):
     async def _post_request(self, request: ExternalRequest) -> None:
         raise NotImplementedError
 
+    def _send_to_self(self, message: object) -> None:
+        """Have this executor get `message` in the next superstep, without an edge."""
+        raise NotImplementedError
+
+    def _answered_request_id(self) -> str | None:
+        """The request whose answer is being handled, if it came through a port."""
+        return None
+
+    def _key_on(self, branch: str) -> str:
+        """Names this message's handling as `idempotency_key` does, but with `branch` in place of the session's."""
+        return f"{branch}/{self.idempotency_key}"
+
+    def _set_item_result(self, result: object) -> None:
+        """If this executor is the target of a map, make `result` its item's. Otherwise do nothing."""
+
     async def _offer(self, *forms: object) -> None:
         """Send several forms of one message, of which a receiver need take only one."""
         for message in forms:

@@ -79,6 +79,15 @@ class DeliveryContext(WorkflowContext):
         if refused is not None:
             note_undelivered(self.outcome, self.node, message, target_id, refused)
 
+    def _send_to_self(self, message: object) -> None:
+        self.outcome.sent.append([self.node.key, self.node.key, message, self.outgoing_trace])
+
+    def _answered_request_id(self) -> str | None:
+        return self.message.request_id if isinstance(self.message, ExternalResponse) else None
+
+    def _key_on(self, branch: str) -> str:
+        return f"{branch}/{self.step.snapshot.step}/{self.place}/{self.node.key}"
+
     async def _offer(self, *forms: object) -> None:
         sent, before = self.outcome.sent, len(self.outcome.sent)
         refusals = [await route(self.step, self.outcome, self.node, each, None, self.outgoing_trace) for each in forms]
