@@ -9,14 +9,18 @@ from typing import TypeAlias
 import attrs
 
 from agent_workflows._formulas.conversions import CONVERSIONS, INSTEAD_OF_BLANK, mismatch
+from agent_workflows._formulas.enumerations import ENUMERATIONS
 from agent_workflows._formulas.errors import FormulaRunError, FormulaTypeError, unknown
 from agent_workflows._formulas.limits import CHARACTERS_PER_STEP, Budget, Limits
 from agent_workflows._formulas.types import (
     BLANK,
     CONTAINER_KINDS,
+    DATE,
     DYNAMIC,
     MOMENTS,
+    NUMBER,
     SPECIMENS,
+    TEXT,
     UNKNOWN,
     Record,
     Table,
@@ -109,7 +113,11 @@ def keeping_errors(evaluate: Evaluate) -> Evaluate:
 
 
 def check_converts(source: Type, target: Type) -> None:
-    if target.enum and source.enum != target.enum and source not in (UNKNOWN, BLANK):
+    """Only its own members will do for an enumeration. A member converts to text, and seldom to anything else."""
+    needs_member = target.enum and source not in (target, UNKNOWN, BLANK)
+    is_cast = source.kind == "Number" and target.kind in ("Decimal", "Float")
+    is_number = is_cast or (source.enum == "ErrorKind" and target == NUMBER)
+    if needs_member or (source.enum and target not in (source, TEXT) and not is_number):
         raise FormulaTypeError(f"Expected {target.name}, but found {source.name}.")
     if source.kind in SPECIMENS and target.kind in CONVERSIONS:
         with suppress(FormulaRunError):
@@ -122,10 +130,11 @@ def converted(code: Code, target: Type, *, keep_blank: bool = True) -> Code:
         return code
     check_converts(code.type, target)
     same_kind = code.type.kind == target.kind
-    if same_kind and (keep_blank or code.literal is not None):
+    # A date with a part of a day added is still typed as a date.
+    if same_kind and (code.literal is not None or (keep_blank and target != DATE)):
         return code
     evaluate = code.evaluate
-    convert = _dynamic_conversion(target) if code.type == DYNAMIC else CONVERSIONS[target.kind]
+    convert = _conversion(code.type, target)
     instead = None if keep_blank else INSTEAD_OF_BLANK.get(target.kind)
     usual_type = type(INSTEAD_OF_BLANK.get(target.kind))
 
@@ -139,18 +148,22 @@ def converted(code: Code, target: Type, *, keep_blank: bool = True) -> Code:
     return Code(evaluate_converted, code.type if same_kind else target)
 
 
-def _dynamic_conversion(target: Type) -> Callable[[Value], Value]:
-    """What JSON holds is data, so a wrong type there is an error that `IfError` can handle."""
+def _conversion(source: Type, target: Type) -> Callable[[Value], Value]:
+    convert = CONVERSIONS[target.kind]
+    if source.enum and source.kind == "Number" and target == TEXT:
+        names = {number: name for name, number in ENUMERATIONS[source.enum].items()}
+        return lambda value: names.get(value) or convert(value)
 
-    def convert(value: Value) -> Value:
+    def from_json(value: Value) -> Value:
+        """What JSON holds is data, so a wrong type there is an error that `IfError` can handle."""
         try:
             if target in MOMENTS and isinstance(value, Decimal | float):
                 raise mismatch(target.name, value)
-            return CONVERSIONS[target.kind](value)
+            return convert(value)
         except FormulaTypeError as error:
             raise FormulaRunError(error.message) from None
 
-    return convert
+    return from_json if source == DYNAMIC else convert
 
 
 def common_type(first: Type, second: Type) -> Type:
@@ -170,7 +183,9 @@ def common_type(first: Type, second: Type) -> Type:
 
 def conformed(code: Code, target: Type) -> Code:
     """Like `converted`, and down through the fields of a type that `common_type` gave."""
-    if code.type == target or target.fields is None:
+    if code.type == target:
+        return code
+    if target.fields is None:
         return converted(code, target)
     evaluate = code.evaluate
     return Code(lambda run: _conform(evaluate(run), target, run), target)

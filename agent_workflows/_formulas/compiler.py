@@ -23,6 +23,7 @@ from agent_workflows._formulas.errors import (
     FormulaError,
     FormulaRunError,
     FormulaTypeError,
+    MissingColumnError,
     unknown,
 )
 from agent_workflows._formulas.limits import CHARACTERS_PER_STEP, Limits
@@ -40,7 +41,7 @@ from agent_workflows._formulas.types import (
     container,
 )
 
-_ONE_PERCENT = WIDE.create_decimal(100)
+_HUNDRED = constant(WIDE.create_decimal(100), NUMBER)
 
 
 @attrs.frozen
@@ -120,7 +121,7 @@ class Compiler:
             case "any" | "all":
                 return operators.short_circuit(codes, stop_at=node.rule == "any")
             case "percent":
-                return operators.chain(["/"], [codes[0], constant(_ONE_PERCENT, NUMBER)], node.position)
+                return operators.chain(["/"], [codes[0], _HUNDRED], node.position)
             case "table":
                 evaluators, item = unified(codes)
                 items = [keeping_errors(evaluate) for evaluate in evaluators]
@@ -129,6 +130,7 @@ class Compiler:
         if node.words[0] == "+":
             raise FormulaCompileError("A value cannot begin with `+`.")
         if node.words[0] == "-":
+            self.steps += 1 if codes[0].type == NUMBER else 10
             number = operators.operand("-", codes[0], NUMBER)
             evaluate = number.evaluate
             return Code(
@@ -195,7 +197,7 @@ class Compiler:
 
         def fail(run: Run) -> Value:
             names = [name for key in range(depth) if type(row := run.rows[key]) is dict for name in row]
-            raise FormulaTypeError(unknown("name", node.name, names), node.position)
+            raise MissingColumnError(unknown("name", node.name, names), node.position)
 
         return Code(fail, UNKNOWN)
 
@@ -213,9 +215,10 @@ class Compiler:
             if meant:
                 raise FormulaCompileError(f"There is no name {name!r}. Did you mean {meant[0]!r}?")
             raise FormulaCompileError(unknown("name", name, [*self._row_names(), *self.scopes, "true", "false"]))
-        variables = {variable: self._variable(scope, variable).evaluate for variable in sorted(self.scopes[scope])}
-        self.steps += len(variables)
-        return Code(lambda run: {variable: evaluate(run) for variable, evaluate in variables.items()}, RECORD)
+        names = sorted(self.scopes[scope])
+        self.reads.update((scope, variable) for variable in names)
+        self.steps += len(names)
+        return Code(lambda run: {variable: run.variables[scope].get(variable) for variable in names}, RECORD)
 
     def _variable(self, scope: str, name: str) -> Code:
         if name not in self.scopes[scope]:

@@ -38,6 +38,10 @@ class FormulaTypeError(FormulaCompileError):
     """A value has the wrong type or lacks a field. It is raised during evaluation if a variable decides that."""
 
 
+class MissingColumnError(FormulaTypeError):
+    """A name could only have been a column of a variable's table, and is not."""
+
+
 class FormulaRunError(FormulaError):
     """An error value: the only error that `IfError` sees. `kind` is an `ErrorKind`'s name, or else its number."""
 

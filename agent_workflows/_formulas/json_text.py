@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from agent_workflows._formulas.conversions import to_text
 from agent_workflows._formulas.errors import FormulaRunError
-from agent_workflows._formulas.limits import DEFAULT_LIMITS, Budget, Limits
+from agent_workflows._formulas.limits import CHARACTERS_PER_STEP, DEFAULT_LIMITS, Budget, Limits
 from agent_workflows._formulas.moments import as_datetime
 from agent_workflows._formulas.numbers import WIDE, number_text
 from agent_workflows._formulas.types import Value
@@ -19,7 +19,7 @@ def parse_json(text: str, limits: Limits = DEFAULT_LIMITS) -> Value:
 
 
 def read_json(text: str, budget: Budget) -> object:
-    budget.spend(len(text) // 8)
+    budget.spend(len(text) // CHARACTERS_PER_STEP + 2 * sum(map(text.count, ",[{")))
     try:
         return json.loads(text, parse_int=WIDE.create_decimal, parse_float=WIDE.create_decimal)
     except ValueError as error:

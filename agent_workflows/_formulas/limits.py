@@ -16,10 +16,10 @@ class Limits:
     call_depth: int = 20
     """Function calls inside one another."""
     nesting: int = 50
-    """Levels of syntax, and of records and tables."""
+    """Levels of syntax, and of a value, in which a table and its rows are two."""
     rows: int = 100_000
     """Rows of one table."""
-    text: int = 1_000_000
+    text: int = 16_000_000
     """Characters of one text."""
     work: int = 2_000_000
     """Steps of one evaluation. A step is about one operator applied to one row."""

@@ -75,7 +75,7 @@ def days_in(duration: timedelta) -> Decimal:
 
 
 def parse_moment(text: str) -> datetime:
-    """Read a date, a time or both, in ISO 8601 or as written in the US. A missing year or date is the present one."""
+    """Read a date, a time or both, in ISO 8601 or as written in the US. A missing year is the present one."""
     try:
         if len(text) <= _LONGEST_WRITTEN and (written := " ".join(text.split())):
             clock = _CLOCK.search(written)
@@ -87,7 +87,7 @@ def parse_moment(text: str) -> datetime:
 
 def _day(text: str) -> datetime:
     if not text:
-        return as_datetime(now().date())
+        return EPOCH
     for pattern in _CALENDARS:
         if match := pattern.fullmatch(text):
             year = int(match["year"] or now().year)

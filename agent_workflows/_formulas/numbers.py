@@ -52,10 +52,9 @@ def exact(number: Number) -> Decimal:
 
 def parse_number(text: str) -> Decimal | None:
     """Read `1,234.5`, `$12`, `15%`, `(3)` or `1e3`, with no check of range. Empty text is blank."""
-    text = text.strip()
     if not text:
         return None
-    if len(text) <= _LONGEST_WRITTEN and (match := _WRITTEN.fullmatch(text)):
+    if len(text) <= _LONGEST_WRITTEN and (match := _WRITTEN.fullmatch(" ".join(text.split()))):
         marks = (match[1] + match[3]).replace(" ", "")
         sign = marks.replace("$", "").replace("%", "")
         if sign in ("", "+", "-", "()") and len(marks) - len(sign) <= 1:

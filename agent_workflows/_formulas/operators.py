@@ -7,9 +7,10 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal, DecimalException
 from typing import TypeAlias
 
-from agent_workflows._formulas.code import Code, Run, converted, only_column
+from agent_workflows._formulas.code import Code, Run, check_converts, converted, only_column
 from agent_workflows._formulas.conversions import (
     CONVERSIONS,
+    INSTEAD_OF_BLANK,
     mismatch,
     to_decimal,
     to_float,
@@ -69,7 +70,7 @@ def _arithmetic(name: str, on_floats: Binary, on_moments: Binary | None = None) 
 def same_type_as(model: Moment, moment: datetime) -> Moment:
     """A time stays a time, and a date stays a date for as long as it is at midnight."""
     if type(model) in _DURATIONS:
-        return moment.time()
+        return as_time(moment - EPOCH)
     return moment.date() if type(model) is date and moment.time() == time() else moment
 
 
@@ -79,9 +80,7 @@ def _add_moments(left: Value, right: Value) -> Value:
     if isinstance(right, date):
         raise FormulaTypeError("Two dates cannot be added.")
     later = shifted(as_datetime(left), to_number(right) or ZERO, MILLISECONDS_A_DAY)
-    if type(right) in _DURATIONS:
-        return as_time(later - EPOCH) if type(left) in _DURATIONS else later
-    return same_type_as(left, later)
+    return later if type(left) is date and type(right) in _DURATIONS else same_type_as(left, later)
 
 
 def _subtract_moments(left: Value, right: Value) -> Value:
@@ -197,9 +196,14 @@ def operand(symbol: str, code: Code, other: Type) -> Code:
         if other == DYNAMIC:
             raise FormulaTypeError("Convert one side with Text, Value or the like before comparing JSON with JSON.")
         return converted(code, other if symbol in _EQUALITIES or other in MOMENTS else NUMBER)
-    if code.type.enum and symbol in _EQUALITIES and code.type.enum != (other.enum or code.type.enum):
+    if code.type.enum and symbol not in _EQUALITIES:
+        check_converts(code.type, NUMBER)
+    if code.type.enum and other.enum and code.type != other:
         raise FormulaTypeError(f"{code.type.name} cannot be compared with {other.name}.")
-    return converted(code, code.type, keep_blank=False) if code.type in MOMENTS and symbol in ("+", "-") else code
+    if code.type in MOMENTS and symbol in ("+", "-"):
+        evaluate, zero = code.evaluate, INSTEAD_OF_BLANK[code.type.kind]
+        return Code(lambda run: evaluate(run) or zero, code.type)
+    return code
 
 
 def chain(symbols: Sequence[str], codes: Sequence[Code], position: int) -> Code:

@@ -30,7 +30,7 @@ _GRAMMAR = r"""
     | "(" any ")"
     | OPEN_RECORD (entry ("," entry)* ","?)? "}" -> record
     | OPEN_TABLE (any ("," any)* ","?)? "]" -> table
-    | OPEN_TEMPLATE (characters | OPEN_RECORD any? "}")* "\"" -> join
+    | OPEN_TEMPLATE (characters | OPEN_RECORD any "}")* "\"" -> join
 ?argument: any | any _AS NAME -> alias
 entry: NAME ":" any
 characters: CHARACTERS

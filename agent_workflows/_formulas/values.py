@@ -14,7 +14,7 @@ from agent_workflows._formulas.types import Table, Value
 
 # A value is saved and sent whole, so its parts weigh more than they do while a formula only passes them on.
 _STEPS_A_FIELD = 2
-_CHARACTERS_A_STEP = 8
+_CHARACTERS_A_STEP = 20
 
 
 def to_value(data: object, limits: Limits = DEFAULT_LIMITS) -> Value:
@@ -89,7 +89,7 @@ def check_value(value: Value, budget: Budget, depth: int = 1) -> None:
         return
     if type(value) is list:
         budget.allow_rows(len(value))
-        rows = value
+        rows, depth = value, depth + 1
     elif type(value) is dict:
         rows = [value]
     else:
@@ -97,7 +97,7 @@ def check_value(value: Value, budget: Budget, depth: int = 1) -> None:
     budget.allow_depth(depth)
     if not rows:
         return
-    budget.spend(len(rows) * (len(rows[0]) * _STEPS_A_FIELD + sum(map(len, rows[0])) // (4 * _CHARACTERS_A_STEP)))
+    budget.spend(len(rows) * (len(rows[0]) * _STEPS_A_FIELD + sum(map(len, rows[0])) // _CHARACTERS_A_STEP))
     characters = 0
     for row in rows:
         for field in row.values():

@@ -8,12 +8,12 @@ from functools import reduce
 import attrs
 
 from agent_workflows._formulas import operators
-from agent_workflows._formulas.code import Code, Run, check_converts, converted
+from agent_workflows._formulas.code import Code, Run, check_converts
 from agent_workflows._formulas.conversions import CONVERSIONS, to_decimal, to_float
-from agent_workflows._formulas.errors import FormulaRunError
+from agent_workflows._formulas.errors import FormulaRunError, MissingColumnError
 from agent_workflows._formulas.functions.calls import Call, form
 from agent_workflows._formulas.numbers import Number, finite
-from agent_workflows._formulas.types import MOMENTS, NUMBER, UNKNOWN, Type, Value, type_of
+from agent_workflows._formulas.types import MOMENTS, NUMBER, UNKNOWN, Value, type_of
 
 
 def _like_first(values: Iterable[Value], run: Run, *, moments: bool) -> list[Value]:
@@ -62,29 +62,33 @@ _AGGREGATES: dict[str, Callable[[list[Value]], Value]] = {
 
 @form(" ".join(_AGGREGATES), 1, None, steps=10)
 def aggregate(call: Call) -> Code:
-    combine, moments = _AGGREGATES[call.name], call.name in ("Min", "Max")
+    combine = _AGGREGATES[call.name]
     first, scope = call.source(UNKNOWN)
-
-    def result_type(item: Type) -> Type:
-        return item if moments and item in (*MOMENTS, UNKNOWN) else NUMBER
 
     if len(call) == 2 and (first.type.kind == "Table" or first.type == UNKNOWN):
         second = call.per_row(attrs.evolve(scope, optional=first.type == UNKNOWN), call.arguments[1])
         check_converts(second.type, NUMBER)
+        item = UNKNOWN if first.type == UNKNOWN else second.type
 
-        def evaluate(run: Run) -> Value:
+        def values(run: Run) -> Iterable[Value]:
             value = first.evaluate(run)
             if type(value) is list:
                 run.spend(len(value))
-                return combine(_like_first(second.each(run, value), run, moments=moments))
-            if first.type != UNKNOWN:
-                return None
-            return combine(_like_first([value, second.once(run, None)], run, moments=moments))
+                return second.each(run, value)
+            try:
+                return [value, second.once(run, None)] if first.type == UNKNOWN else []
+            except MissingColumnError:
+                if value is None:  # It names a column, so the blank stands for a table.
+                    return []
+                raise
+    else:
+        codes, item = [first, *[call.code(index) for index in range(1, len(call))]], first.type
+        for code in codes:
+            check_converts(code.type, NUMBER)
 
-        return Code(evaluate, result_type(UNKNOWN if first.type == UNKNOWN else second.type))
+        def values(run: Run) -> Iterable[Value]:
+            return [code.evaluate(run) for code in codes]
 
-    codes, type_ = [first, *[call.code(index) for index in range(1, len(call))]], result_type(first.type)
-    for code in codes:
-        check_converts(code.type, NUMBER)
-    arguments = [converted(code, type_).evaluate if type_ in MOMENTS else code.evaluate for code in codes]
-    return Code(lambda run: combine(_like_first([get(run) for get in arguments], run, moments=moments)), type_)
+    moments = call.name in ("Min", "Max") and item in (*MOMENTS, UNKNOWN)
+
+    return Code(lambda run: combine(_like_first(values(run), run, moments=moments)), UNKNOWN if moments else NUMBER)

@@ -89,13 +89,16 @@ def random_between(lowest: Number, highest: Number) -> Number:
 
 
 @scalar("Dec2Hex", [FLOAT, FLOAT], TEXT, columns=True)
-def to_hexadecimal(number: float, places: float = 0) -> str:
+def to_hexadecimal(number: float, places: float | None = None) -> str:
     whole = math.floor(number)
     digits = f"{whole % _HEXADECIMAL_RANGE:X}"
-    too_few_places = whole >= 0 and 0 < int(places) < len(digits)
-    if not -_HEXADECIMAL_RANGE <= 2 * whole < _HEXADECIMAL_RANGE or not 0 <= int(places) <= 10 or too_few_places:
+    width = len(digits) if places is None else int(places)
+    if (
+        not -_HEXADECIMAL_RANGE <= 2 * whole < _HEXADECIMAL_RANGE
+        or not (1 if whole < 0 else len(digits)) <= width <= 10
+    ):
         raise FormulaRunError("The number does not fit those places, of which there may be ten.", "Numeric")
-    return digits.zfill(int(places))
+    return digits.zfill(width)
 
 
 @scalar("Hex2Dec", [TEXT], NUMBER, columns=True)

@@ -176,16 +176,16 @@ def _apply_to_columns(
     invoke: Callable[[Run, list[Value]], Value], pairs: list[tuple[Code, Type]], result: Type, keep_blank: bool
 ) -> Code:
     """A call in which some arguments are, or may turn out to be, tables."""
-    for code, parameter in pairs:
-        if code.type.kind != "Table":
-            check_converts(code.type, parameter)
-        elif code.type.fields:
-            check_converts(code.type.fields[only_column(code.type.fields)], parameter)
     tables = [index for index, (code, _) in enumerate(pairs) if code.type.kind == "Table"]
-    arguments = [
-        keeping_errors(code.evaluate) if tables and index not in tables else code.evaluate
-        for index, (code, _) in enumerate(pairs)
-    ]
+    arguments = []
+    for code, parameter in pairs:
+        if code.type.kind == "Table":
+            if code.type.fields:
+                check_converts(code.type.fields[only_column(code.type.fields)], parameter)
+            arguments.append(code.evaluate)
+        else:
+            single = code if code.type == UNKNOWN else converted(code, parameter)
+            arguments.append(keeping_errors(single.evaluate) if tables else single.evaluate)
     conversions = [(CONVERSIONS[type.kind], None if keep_blank else INSTEAD_OF_BLANK[type.kind]) for _, type in pairs]
 
     def on_values(run: Run, values: list[Value]) -> Value:
@@ -206,10 +206,8 @@ def _apply_to_columns(
         values = [argument(run) for argument in arguments]
         if not tables and list not in map(type, values):
             return on_values(run, values)
-        if tables and all(values[index] is None for index in tables):
+        if any(values[index] is None for index in tables):
             return None
-        for index in tables:
-            values[index] = values[index] or []
         count = max(len(value) for value in values if type(value) is list)
         run.spend(count * 10 * len(values))
         return [{"Value": on_row(run, values, row)} for row in range(count)]

@@ -1,7 +1,5 @@
 """Functions that turn one type into another."""
 
-from datetime import date
-from decimal import Decimal
 from uuid import UUID, uuid4
 
 from agent_workflows._formulas.code import Code, Run, converted
@@ -77,7 +75,7 @@ def text(call: Call) -> Code:
 @scalar("IsNumeric", [UNKNOWN], BOOLEAN, steps=15)
 def is_numeric(value: Value) -> bool:
     try:
-        return isinstance(value, Decimal | float | str | date) and to_float(value) is not None
+        return type(value) not in (bool, dict, list) and to_float(value) is not None
     except FormulaRunError:
         return False
 
@@ -108,8 +106,6 @@ def json(call: Call) -> Code:
         before = run.steps_left
         check_value(value, run)
         run.spend(4 * (before - run.steps_left))
-        return to_json(
-            value, indent=4 if "4" in options else None, flatten=was_json or "_" in options, sort=not was_json
-        )
+        return to_json(value, indent=4 if "4" in options else None, flatten=was_json or "_" in options, sort=True)
 
     return apply(write, codes, [UNKNOWN, enumeration_type("JSONFormat")], TEXT)

@@ -19,8 +19,8 @@ from agent_workflows._formulas.moments import (
     shifted,
 )
 from agent_workflows._formulas.numbers import ONE, ZERO, Number
-from agent_workflows._formulas.operators import same_type_as
-from agent_workflows._formulas.types import BOOLEAN, DATE, DATE_TIME, MOMENTS, NUMBER, TIME, UNKNOWN, Value, type_of
+from agent_workflows._formulas.operators import operand, same_type_as
+from agent_workflows._formulas.types import BOOLEAN, DATE, DATE_TIME, MOMENTS, NUMBER, TIME, UNKNOWN, Value
 
 _TIME_UNIT, _START_OF_WEEK = enumeration_type("TimeUnit"), enumeration_type("StartOfWeek")
 _MONTHS = {"years": 12, "quarters": 3, "months": 1}
@@ -32,9 +32,9 @@ scalar("Now", [], DATE_TIME)(now)
 scalar("Today", [], DATE)(lambda: now().date())
 scalar("IsToday", [DATE], BOOLEAN)(lambda day: day == now().date())
 scalar("TimeZoneOffset", [DATE_TIME], NUMBER)(lambda moment=None: ZERO)
-scalar("Year", [DATE_TIME], NUMBER)(lambda moment: Decimal(moment.year))
-scalar("Month", [DATE_TIME], NUMBER)(lambda moment: Decimal(moment.month))
-scalar("Day", [DATE_TIME], NUMBER)(lambda moment: Decimal(moment.day))
+scalar("Year", [DATE], NUMBER, keep_blank=True)(lambda day: Decimal(day.year if day else 1900))
+scalar("Month", [DATE], NUMBER, keep_blank=True)(lambda day: Decimal(day.month if day else 1))
+scalar("Day", [DATE], NUMBER, keep_blank=True)(lambda day: Decimal(day.day if day else 0))
 scalar("Hour", [DATE_TIME], NUMBER)(lambda moment: Decimal(moment.hour))
 scalar("Minute", [DATE_TIME], NUMBER)(lambda moment: Decimal(moment.minute))
 scalar("Second", [DATE_TIME], NUMBER)(lambda moment: Decimal(moment.second))
@@ -72,7 +72,7 @@ def make_time(hour: Number, minute: Number, second: Number, millisecond: Number 
 
 
 def _unit(text: str) -> str:
-    if (unit := text.lower()) not in _MONTHS and unit not in _MILLISECONDS:
+    if (unit := text.lower() or "days") not in _MONTHS and unit not in _MILLISECONDS:
         raise FormulaRunError(f"{quoted(text)} is not a TimeUnit.")
     return unit
 
@@ -83,20 +83,15 @@ def _date_add(start: Value, amount: Number, unit: str = "days") -> Moment:
         later = _months_later(moment, int(amount) * _MONTHS[unit], moment.day)
     else:
         later = shifted(moment, amount, _MILLISECONDS[unit])
-    keeps_type = type_of(start) == TIME or (type_of(start) == DATE and (unit in _MONTHS or unit == "days"))
-    return same_type_as(start, later) if keeps_type else later
+    return same_type_as(start, later)
 
 
 @form("DateAdd", 2, 3, steps=15)
 def date_add(call: Call) -> Code:
     start, *rest = call.codes()
     if start.type != UNKNOWN:
-        start = converted(start, start.type if start.type in MOMENTS else DATE_TIME, keep_blank=False)
-    # Hours make a date a DateTime, which as a choice's first branch must not cut the other branches short.
-    result = (
-        DATE_TIME if start.type == DATE and len(rest) == 2 and rest[1].literal not in ("days", *_MONTHS) else start.type
-    )
-    return apply(_date_add, [start, *rest], [UNKNOWN, NUMBER, _TIME_UNIT], result)
+        start = operand("+", start if start.type in MOMENTS else converted(start, DATE_TIME), NUMBER)
+    return apply(_date_add, [start, *rest], [UNKNOWN, NUMBER, _TIME_UNIT], start.type)
 
 
 @scalar("DateDiff", [DATE_TIME, DATE_TIME, _TIME_UNIT], NUMBER, steps=10)
@@ -139,4 +134,4 @@ def week_number(moment: datetime, start_of_week: Number = ONE) -> Decimal:
     if start_of_week == 3:
         raise FormulaRunError("WeekNum does not take StartOfWeek.MondayZero.")
     new_year = datetime(moment.year, 1, 1)
-    return Decimal(((moment - new_year).days + _days_into_week(new_year, start_of_week)) // 7 + 1)
+    return Decimal(((moment - new_year).days + _days_into_week(new_year, start_of_week or ONE)) // 7 + 1)

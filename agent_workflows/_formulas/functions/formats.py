@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 from agent_workflows._formulas.conversions import to_datetime, to_number
@@ -14,11 +14,10 @@ from agent_workflows._formulas.numbers import WIDE, ZERO, exact, round_to
 from agent_workflows._formulas.types import Value
 
 _LONGEST_FORMAT = 100
-_LANGUAGE = re.compile(r"\[\$-([A-Za-z-]+)\]")
 _TOKEN = re.compile(
-    r"""(?P<escaped>"[^"]*"|\\.)|(?P<half>AM/PM|A/P)|(?P<refused>am/pm|a/p|["\\\[\]?@*_])|(?P<exponent>[eE][-+][0#]+)
-    |(?P<part>(?i:y+|m+|d+|h+|s+))|(?P<fraction>(?<=[sS])\.0+)|(?P<digit>[0#])|(?P<commas>,+)|(?P<point>\.)
-    |(?P<percent>%)|(?P<section>;)|(?P<plain>.)""",
+    r"""(?P<escaped>"[^"]*"|\\.)|(?P<half>AM/PM|A/P)|(?P<refused>(?i:am/pm|a/p|m{5}|general)|["\\\[\]?@*_])
+    |(?P<exponent>[eE][-+][0#]+|[eE]0+)|(?P<part>(?i:y+|m+|d+|h+|s+))|(?P<fraction>(?<=[sS])\.0{1,7})|(?P<digit>[0#])
+    |(?P<commas>,+)|(?P<point>\.)|(?P<percent>%)|(?P<slash>/)|(?P<section>;)|(?P<plain>.)""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 
@@ -38,10 +37,8 @@ def read_format(format: str) -> Callable[[Value], str]:
     """The function that writes a number, date or time in a format. Raises `FormulaRunError` if it is not one."""
     if len(format) > _LONGEST_FORMAT:
         raise FormulaRunError(f"A format may have at most {_LONGEST_FORMAT} characters.")
-    if language := _LANGUAGE.match(format):
-        check_language(language[1])
     sections: list[list[_Token]] = [[]]
-    for match in _TOKEN.finditer(format, language.end() if language else 0):
+    for match in _TOKEN.finditer(format):
         if match.lastgroup == "section":
             sections.append([])
         elif match.lastgroup == "escaped":
@@ -50,7 +47,8 @@ def read_format(format: str) -> Callable[[Value], str]:
             sections[-1].append(_Token(str(match.lastgroup), match[0]))
     kinds = {token.kind for section in sections for token in section}
     is_date = bool(kinds & {"part", "half"})
-    if "refused" in kinds or len(sections) > 3 or (is_date and kinds & {"digit", "exponent"}):
+    is_number = bool(kinds & {"digit", "exponent"})
+    if "refused" in kinds or len(sections) > 3 or (is_number and (is_date or "slash" in kinds)):
         raise FormulaRunError(f"{quoted(format)} is not a format for a number or for a date.")
     writers = [_date_writer(tokens) if is_date else _number_writer(tokens) for tokens in sections]
 
@@ -74,14 +72,7 @@ def _date_writer(tokens: list[_Token]) -> Callable[[Value], str]:
         is_minutes = letters[place] == "m" and width <= 2 and (letters[place - 1] == "h" or letters[place + 1] == "s")
         tokens[index] = _Token("minutes" if is_minutes else letters[place], tokens[index].text)
     twelve_hours = any(token.kind == "half" for token in tokens)
-    places = max((len(token.text) - 1 for token in tokens if token.kind == "fraction"), default=6)
-    half_a_place = timedelta(microseconds=10 ** max(6 - places, 0) // 2)
-
-    def write(moment: datetime) -> str:
-        moment = min(moment, datetime.max - half_a_place) + half_a_place
-        return "".join(map(partial(_date_part, moment, twelve_hours), tokens))
-
-    return write
+    return lambda moment: "".join([_date_part(moment, twelve_hours, token) for token in tokens])
 
 
 def _date_part(moment: datetime, twelve_hours: bool, token: _Token) -> str:
@@ -110,6 +101,8 @@ def _number_writer(tokens: list[_Token]) -> Callable[[Value], str]:
     least_whole = len("".join(tokens[index].text for index in whole).lstrip("#"))
     least_fraction = len("".join(tokens[index].text for index in fraction).rstrip("#"))
     exponent = next((index for index, token in enumerate(tokens) if token.kind == "exponent"), None)
+    if exponent is not None and any(token.kind in ("digit", "percent") for token in tokens[exponent:]):
+        raise FormulaRunError("In a format, neither digits nor a percent sign may follow the exponent.")
     pieces = [token.text for token in tokens]
     scale, grouped = 2 * sum(token.kind == "percent" for token in tokens), False
     for index, token in enumerate(tokens):
@@ -130,11 +123,7 @@ def _number_writer(tokens: list[_Token]) -> Callable[[Value], str]:
             if round_to(WIDE.scaleb(size, -power), len(fraction), ROUND_HALF_UP) >= 10 ** len(whole):
                 power += 1
             size = WIDE.scaleb(size, -power)
-            letter, plus, *width = pieces[exponent]
-            sign = "-" if power < 0 else plus.strip("-")
-            written[exponent] = (
-                letter + sign + str(abs(power)).zfill(width.count("0") + (width[-1] == "#" and "0" in width))
-            )
+            written[exponent] = _exponent(pieces[exponent], power)
         size = round_to(size, len(fraction), ROUND_HALF_UP)
         before, _, after = f"{size:f}".partition(".")
         before, after = before.lstrip("0").zfill(least_whole), after.rstrip("0").ljust(least_fraction, "0")
@@ -151,3 +140,10 @@ def _number_writer(tokens: list[_Token]) -> Callable[[Value], str]:
         return ("-" if number < 0 and size else "") + "".join(written)
 
     return write
+
+
+def _exponent(format: str, power: int) -> str:
+    sign = "-" if power < 0 else "+" if "+" in format else ""
+    # After zeros, any number of `#` add one digit.
+    width = format.count("0") + ("0" in format and format.endswith("#"))
+    return format[0] + sign + str(abs(power)).zfill(width)

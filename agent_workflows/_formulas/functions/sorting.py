@@ -108,7 +108,7 @@ def sort_by_columns(call: Call) -> Code:
                 places = {_identity(value): float(place) for place, value in enumerate(run.column(order))}
                 if len(places) < len(order):
                     raise FormulaRunError("The table that gives the order has a value twice.")
-                values, order = [places.get(_identity(value)) for value in values], None
+                values, order = [None if value is None else places.get(_identity(value)) for value in values], None
             elif order is not None and type(order) is not str:
                 raise mismatch("SortOrder", order)
             rows = _sorted(rows, values, order or "ascending", run)

@@ -157,7 +157,7 @@ def for_all(call: Call) -> Code:
     table = converted(source, TABLE).evaluate
     if source.type == DYNAMIC:
         scope = attrs.evolve(scope, row=DYNAMIC)
-    body = call.per_row(scope, call.arguments[1]).keeping_errors()
+    body = call.per_row(scope, call.arguments[1])
 
     def evaluate(run: Run) -> Value:
         rows = table(run)

@@ -18,6 +18,7 @@ _HIDDEN_HTML = re.compile(
     r"<!--.*?(?:-->|\Z)|<\s*+(script|style|header)\b.*?(?:</\s*+\1\s*+>|\Z)", re.DOTALL | re.IGNORECASE
 )
 _HTML_TAG = re.compile(r"<\s*+(\w*+)[^<>]*+>")
+_NUMBERED_IN_HTML = re.compile(r"[\xa0-\xff\U00010000-\U0010ffff]")
 _LINE_BREAKS = {"br": "\r\n", "li": "\r\n", "div": "\r\n\r\n", "p": "\r\n\r\n", "tr": "\r\n\r\n"}
 
 
@@ -135,8 +136,9 @@ def encode_url(run: Run, text: str) -> str:
 
 
 @scalar("EncodeHTML", [TEXT], TEXT)
-def encode_html(text: str) -> str:
-    return html.escape(text).replace("&#x27;", "&#39;")
+def encode_html(run: Run, text: str) -> str:
+    run.spend(len(text) // 8 if text.isascii() else len(text))
+    return _NUMBERED_IN_HTML.sub(lambda match: f"&#{ord(match[0])};", html.escape(text).replace("&#x27;", "&#39;"))
 
 
 @scalar("PlainText", [TEXT], TEXT, steps=10)
