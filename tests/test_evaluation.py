@@ -2,8 +2,16 @@ import re
 
 import pytest
 
-from agent_workflows import ConfigurationError, RetryPolicy, WorkflowBuilder, bind_as_executor
+from agent_workflows import (
+    ConfigurationError,
+    ExecutorOptions,
+    RetryPolicy,
+    WorkflowBuilder,
+    WorkflowContext,
+    bind_as_executor,
+)
 from agent_workflows.agents import (
+    AgentResponseUpdateEvent,
     AgentWorkflowBuilder,
     AIAgentHostOptions,
     ApprovalRequiredAIFunction,
@@ -30,7 +38,7 @@ from agent_workflows.evaluation import (
     ToolCalledMode,
 )
 from agent_workflows.testing import ScriptedChatClient
-from tests.agents.teams import KINDS, Team
+from tests.agents.teams import KINDS, Team, answer
 
 call = ScriptedChatClient.call
 NOT_EMPTY = LocalEvaluator(EvalChecks.non_empty())
@@ -58,8 +66,14 @@ async def test_each_query_is_asked_afresh_and_one_failed_check_fails_its_item():
     assert [len(prompt) for prompt in model.prompts] == [1] * 4
     assert (results.provider_name, results.passed, results.failed, results.total) == ("LocalEvaluator", 3, 1, 4)
     failed = results.items[1].metrics["contains_expected"]
-    assert (failed.value, failed.interpretation.failed, results.items[1].metrics["non_empty"].value) == (False, True, True)
-    with pytest.raises(EvaluationError, match=re.escape("item 1 ('3 * 4?'): contains_expected: The response lacks '12'")):
+    assert (failed.value, failed.interpretation.failed, results.items[1].metrics["non_empty"].value) == (
+        False,
+        True,
+        True,
+    )
+    with pytest.raises(
+        EvaluationError, match=re.escape("item 1 ('3 * 4?'): contains_expected: The response lacks '12'")
+    ):
         results.assert_all_passed()
 
 
@@ -183,7 +197,7 @@ async def test_an_agent_has_an_item_for_each_turn_and_an_approval_does_not_split
 
     async with deploy(build) as environment, await environment.run(build(), "Pay.") as run:
         (request,) = run.pending_requests
-        await run.resume(request.create_response(request.data.create_response(True)))
+        await run.resume(answer(request))
         results = await run.evaluate(LocalEvaluator(EvalChecks.tool_called_check("pay")))
 
     assert answers(results) == {"cashier": ["Paid.", "Yes."], "auditor": ["Really?"]}
@@ -194,8 +208,8 @@ async def test_an_agent_has_an_item_for_each_turn_and_an_approval_does_not_split
 async def test_an_orchestrations_last_reply_is_the_end_of_its_output(deploy, kind):
     team = Team(kind)
     async with deploy(team.build) as environment, await environment.run(team.build(), "pay the bill") as run:
-        (request,) = run.pending_requests
-        await run.resume(request.create_response(request.data.create_response(True)))
+        while run.pending_requests:
+            await run.resume(responses=map(answer, run.pending_requests))
         results = await run.evaluate(NOT_EMPTY)
         output = [event.data for event in run.outgoing_events if isinstance(event.data, list)][-1]
 
@@ -205,8 +219,14 @@ async def test_an_orchestrations_last_reply_is_the_end_of_its_output(deploy, kin
 
 async def test_what_a_retry_took_back_is_not_evaluated(deploy):
     def build():
-        flaky = agent("flaky", ["Wrong", ChatClientError("Lost.")], "Right.").bind_as_executor()
-        return WorkflowBuilder(flaky).with_retry(flaky, RetryPolicy(max_attempts=2, initial_delay=0)).build()
+        inner = agent("inner", ["Wrong", ChatClientError("Lost.")], "Right.")
+
+        async def relay(text: str, context: WorkflowContext) -> None:
+            async for update in inner.run_streaming(text):
+                await context.add_event(AgentResponseUpdateEvent("flaky", update))
+
+        options = ExecutorOptions(retry=RetryPolicy(2, initial_delay=0))
+        return WorkflowBuilder(bind_as_executor(relay, "flaky", options)).build()
 
     async with deploy(build) as environment, await environment.run(build(), "Go.") as run:
         assert answers(await run.evaluate(NOT_EMPTY)) == {"flaky": ["Right."]}

@@ -50,7 +50,9 @@ class FunctionEvaluator:
             if isinstance(result, EvalCheckResult):
                 return attrs.evolve(result, check_name=result.check_name or name)
             if isinstance(result, float | str | tuple):  # 0.1, "no" and (False, "why") would pass.
-                raise ConfigurationError(f"Check {name!r} returned {result!r:.80}. Return a bool or an EvalCheckResult.")
+                raise ConfigurationError(
+                    f"Check {name!r} returned {result!r:.80}. Return a bool or an EvalCheckResult."
+                )
             return EvalCheckResult(bool(result), "Passed." if result else "Failed.", name)
 
         async def awaited(result: Awaitable[object]) -> EvalCheckResult:

@@ -7,7 +7,7 @@ from agent_workflows import ConfigurationError
 from agent_workflows.agents import ChatClient
 
 
-def chat_client(prefix: str = "") -> ChatClient:
+def chat_client(prefix: str = "", *, responses: bool = False) -> ChatClient:
     """The model that the OPENAI_ variables name. Those with `prefix` before them come first. Exits if there is none."""
     model = os.environ.get(f"{prefix}OPENAI_MODEL") or os.environ.get("OPENAI_MODEL")
     # A URL and a key are taken as a pair, so that one service never sees another's key.
@@ -20,8 +20,9 @@ def chat_client(prefix: str = "") -> ChatClient:
             "and OPENAI_API_KEY for OpenAI or OPENAI_BASE_URL for a compatible server."
         )
     try:
-        from agent_workflows.agents.openai import OpenAIChatClient
+        from agent_workflows.agents.openai import OpenAIChatClient, OpenAIResponsesChatClient
 
-        return OpenAIChatClient(model, base_url=base_url or "https://api.openai.com/v1", api_key=api_key)
+        kind = OpenAIResponsesChatClient if responses else OpenAIChatClient
+        return kind(model, base_url=base_url or "https://api.openai.com/v1", api_key=api_key)
     except (ConfigurationError, ImportError) as error:
         sys.exit(str(error))

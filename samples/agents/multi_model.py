@@ -1,6 +1,7 @@
 """Three agents on three models, in a sequence that is itself used as an agent.
 
 Put WRITER_, CHECKER_ or EDITOR_ before an OPENAI_ variable to give that agent a model or a service of its own.
+With --search the checker is on the Responses API, and searches the web.
 """
 
 import sys
@@ -8,10 +9,17 @@ import sys
 import anyio
 from endpoint import chat_client
 
-from agent_workflows.agents import AgentWorkflowBuilder, ChatClient, ChatClientAgent, ErrorContent, as_ai_agent
+from agent_workflows.agents import (
+    AgentWorkflowBuilder,
+    ChatClient,
+    ChatClientAgent,
+    ErrorContent,
+    HostedWebSearchTool,
+    as_ai_agent,
+)
 
 
-async def main(writing: ChatClient, checking: ChatClient, editing: ChatClient) -> None:
+async def main(writing: ChatClient, checking: ChatClient, editing: ChatClient, search: bool = False) -> None:
     writer = ChatClientAgent(
         writing,
         instructions="Write a short article on the user's topic. Slip in one claim that is plainly false.",
@@ -23,6 +31,7 @@ async def main(writing: ChatClient, checking: ChatClient, editing: ChatClient) -
         instructions="List the article's claims. Mark each as true, false or unknown, with a reason.",
         name="checker",
         description="Checks claims.",
+        tools=[HostedWebSearchTool()] if search else [],
     )
     editor = ChatClientAgent(
         editing,
@@ -49,5 +58,6 @@ async def main(writing: ChatClient, checking: ChatClient, editing: ChatClient) -
 
 
 if __name__ == "__main__":
-    clients = chat_client("WRITER_"), chat_client("CHECKER_"), chat_client("EDITOR_")
-    anyio.run(main, *clients, backend="trio" if "--trio" in sys.argv else "asyncio")
+    search = "--search" in sys.argv
+    clients = chat_client("WRITER_"), chat_client("CHECKER_", responses=search), chat_client("EDITOR_")
+    anyio.run(main, *clients, search, backend="trio" if "--trio" in sys.argv else "asyncio")
