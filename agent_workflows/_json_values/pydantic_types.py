@@ -106,7 +106,7 @@ def build(annotation: Any, notes: Sequence[Any], data: Any, path: str, build_our
 
 
 @functools.lru_cache(maxsize=256)
-def adapter_for(kind: type) -> Any:
+def adapter_for(kind: Any) -> Any:
     return _new_adapter(kind)
 
 

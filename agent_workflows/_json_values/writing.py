@@ -93,7 +93,7 @@ def _write(value: Any, path: str, write_part: _WritePart) -> Any:
     if is_instance(value, "pydantic.main", "BaseModel"):
         return _write(construct(lambda: value.model_dump(mode="json", by_alias=True), path), path, write_part)
     if is_pydantic_type(type(value)):
-        adapter = adapter_for(type(value))
+        adapter = adapter_for(value.__class__)
         return _write(construct(lambda: adapter.dump_python(value, mode="json", by_alias=True), path), path, write_part)
     if isinstance(value, abc.Mapping):
         result = {_key(k, path, write_part): write_part(v, f"{path}.{k}") for k, v in value.items()}

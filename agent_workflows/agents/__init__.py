@@ -15,6 +15,17 @@ from agent_workflows.agents._chat.options import (
     ReasoningOptions,
     ReasoningOutput,
 )
+from agent_workflows.agents._compaction.message_counting import MessageCountingChatReducer
+from agent_workflows.agents._compaction.provider import CompactionProvider
+from agent_workflows.agents._compaction.strategies import (
+    CompactionStrategy,
+    CompactionTriggers,
+    PipelineCompactionStrategy,
+    SlidingWindowCompactionStrategy,
+    SummarizationCompactionStrategy,
+    ToolResultCompactionStrategy,
+    TruncationCompactionStrategy,
+)
 from agent_workflows.agents._errors import (
     AgentError,
     AgentSessionError,
@@ -60,6 +71,8 @@ from agent_workflows.agents._messages.messages import (
     ChatRole,
 )
 from agent_workflows.agents._messages.streams import AgentResponseStream
+from agent_workflows.agents._middleware.agent import AIAgentBuilder, DelegatingAIAgent
+from agent_workflows.agents._middleware.client import ChatClientBuilder, DelegatingChatClient
 from agent_workflows.agents._orchestrations.agent_workflow_builder import AgentWorkflowBuilder
 from agent_workflows.agents._orchestrations.base import OrchestrationBuilderBase
 from agent_workflows.agents._orchestrations.concurrent import ConcurrentWorkflowBuilder
@@ -82,6 +95,15 @@ from agent_workflows.agents._orchestrations.magentic_ledger import (
 )
 from agent_workflows.agents._orchestrations.magentic_prompts import MagenticDefaultPrompts, MagenticPromptOverrides
 from agent_workflows.agents._orchestrations.sequential import SequentialWorkflowBuilder
+from agent_workflows.agents._providers.context import AIContext, AIContextProvider, MessageAIContextProvider
+from agent_workflows.agents._providers.history import (
+    ChatHistoryProvider,
+    ChatReducer,
+    InMemoryChatHistoryProvider,
+    InMemoryChatHistoryProviderOptions,
+)
+from agent_workflows.agents._providers.state import ProviderSessionState
+from agent_workflows.agents._providers.text_search import TextSearchProvider, TextSearchProviderOptions
 from agent_workflows.agents._tools.context import ToolContext
 from agent_workflows.agents._tools.functions import (
     AIFunction,
@@ -89,15 +111,20 @@ from agent_workflows.agents._tools.functions import (
     AIFunctionFactory,
     AITool,
     ApprovalRequiredAIFunction,
+    DelegatingAIFunction,
 )
 from agent_workflows.agents._tools.hosted import HostedWebSearchTool
+from agent_workflows.agents._tools.invocation import FunctionInvocationContext
 from agent_workflows.agents._workflow_agent.agent import as_ai_agent
 
 __all__ = [
     "AIAgent",
     "AIAgentBinding",
+    "AIAgentBuilder",
     "AIAgentHostOptions",
     "AIContent",
+    "AIContext",
+    "AIContextProvider",
     "AIFunction",
     "AIFunctionDeclaration",
     "AIFunctionFactory",
@@ -118,30 +145,42 @@ __all__ = [
     "ChatClientAgent",
     "ChatClientAgentOptions",
     "ChatClientAgentRunOptions",
+    "ChatClientBuilder",
     "ChatClientError",
     "ChatClientMetadata",
     "ChatFinishReason",
     "ChatForwardingExecutor",
     "ChatForwardingExecutorOptions",
+    "ChatHistoryProvider",
     "ChatMessage",
     "ChatOptions",
     "ChatProtocolExecutor",
     "ChatProtocolExecutorOptions",
+    "ChatReducer",
     "ChatResponse",
     "ChatResponseFormat",
     "ChatResponseUpdate",
     "ChatRole",
     "ChatToolMode",
+    "CompactionProvider",
+    "CompactionStrategy",
+    "CompactionTriggers",
     "ConcurrentWorkflowBuilder",
     "DataContent",
+    "DelegatingAIAgent",
+    "DelegatingAIFunction",
+    "DelegatingChatClient",
     "ErrorContent",
     "FunctionCallContent",
+    "FunctionInvocationContext",
     "FunctionResultContent",
     "GroupChatManager",
     "GroupChatWorkflowBuilder",
     "HandoffToolCallFilteringBehavior",
     "HandoffWorkflowBuilder",
     "HostedWebSearchTool",
+    "InMemoryChatHistoryProvider",
+    "InMemoryChatHistoryProviderOptions",
     "IncompleteResponseError",
     "JsonTypeError",
     "JsonValueError",
@@ -155,21 +194,31 @@ __all__ = [
     "MagenticPromptOverrides",
     "MagenticReplannedEvent",
     "MagenticWorkflowBuilder",
+    "MessageAIContextProvider",
+    "MessageCountingChatReducer",
     "OrchestrationBuilderBase",
+    "PipelineCompactionStrategy",
+    "ProviderSessionState",
     "ReasoningEffort",
     "ReasoningOptions",
     "ReasoningOutput",
     "ResetChatSignal",
     "RoundRobinGroupChatManager",
     "SequentialWorkflowBuilder",
+    "SlidingWindowCompactionStrategy",
     "StructuredOutputError",
+    "SummarizationCompactionStrategy",
     "TextContent",
     "TextReasoningContent",
+    "TextSearchProvider",
+    "TextSearchProviderOptions",
     "ToolApprovalRequestContent",
     "ToolApprovalResponseContent",
     "ToolArgumentsError",
     "ToolContext",
     "ToolLoopError",
+    "ToolResultCompactionStrategy",
+    "TruncationCompactionStrategy",
     "TurnToken",
     "UriContent",
     "UsageContent",

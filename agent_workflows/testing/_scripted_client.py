@@ -21,6 +21,8 @@ from agent_workflows.agents import (
     FunctionCallContent,
     FunctionResultContent,
     TextContent,
+    TextReasoningContent,
+    UriContent,
 )
 
 _Piece: TypeAlias = str | AIContent | ChatResponseUpdate | Exception
@@ -113,7 +115,9 @@ def _check(prompt: Sequence[ChatMessage]) -> set[str]:
                 if content.call_id not in unanswered:
                     raise _refuse(f"the result for {content.call_id!r} in message {index} follows no open call")
                 unanswered.remove(content.call_id)
-            elif message.role is ChatRole.TOOL or not isinstance(content, TextContent | DataContent):
+            elif isinstance(content, TextReasoningContent) and message.role is ChatRole.ASSISTANT:
+                continue
+            elif message.role is ChatRole.TOOL or not isinstance(content, TextContent | DataContent | UriContent):
                 raise _refuse(f"message {index}, from the {message.role}, holds a {type(content).__name__}")
     if unanswered:
         raise _refuse(f"call {min(unanswered)!r} has no result")

@@ -1,6 +1,7 @@
 """The agent that is made of a model, instructions and tools."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import TypeVar
 
 import attrs
 
@@ -9,22 +10,29 @@ from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.options import (
     AgentRunOptions,
     ChatClientAgentOptions,
+    ChatClientAgentRunOptions,
     SettlingRunOptions,
     options_for_run,
 )
+from agent_workflows.agents._agent.run import AgentRun
 from agent_workflows.agents._agent.session import AgentSession
-from agent_workflows.agents._agent.tool_loop import AskModel, ToolLoop
 from agent_workflows.agents._chat.client import ChatClient
 from agent_workflows.agents._chat.options import ChatOptions
 from agent_workflows.agents._messages.messages import (
     AgentResponse,
     AgentResponseUpdate,
     ChatMessage,
-    ChatResponseUpdate,
-    to_updates,
 )
 from agent_workflows.agents._messages.streams import AgentResponseStream
+from agent_workflows.agents._middleware.checks import returned
+from agent_workflows.agents._middleware.client import DelegatingChatClient
+from agent_workflows.agents._providers.base import first_service, require_distinct_state_keys, require_kind
+from agent_workflows.agents._providers.context import AIContextProvider
+from agent_workflows.agents._providers.history import ChatHistoryProvider, InMemoryChatHistoryProvider
 from agent_workflows.agents._tools.functions import Tools, as_tools
+from agent_workflows.agents._tracing.hooks import observe_model_call
+
+T = TypeVar("T")
 
 
 class ChatClientAgent(AIAgent):
@@ -36,7 +44,7 @@ class ChatClientAgent(AIAgent):
     While approvals are open the model is not called, and a new turn denies those that it does not answer.
 
     Raises:
-        ConfigurationError: an option or tool is not valid.
+        ConfigurationError: an option, tool or provider is not valid, or two providers share a state key.
     """
 
     def __init__(
@@ -75,39 +83,49 @@ class ChatClientAgent(AIAgent):
             model_id=model or own.model_id,
             tools=(*own.tools, *as_tools(tools)),
         )
-        self._limits = attrs.evolve(options)
+        self._settings = attrs.evolve(options)
+        if not isinstance(options.ai_context_providers, Iterable | None):
+            raise ConfigurationError("Put even one of the ai_context_providers in a list.")
+        self.ai_context_providers = tuple(options.ai_context_providers or ())
+        self.chat_history_provider = options.chat_history_provider or InMemoryChatHistoryProvider()
+        require_kind(self.ai_context_providers, AIContextProvider)
+        require_kind([self.chat_history_provider], ChatHistoryProvider)
+        require_distinct_state_keys([self.chat_history_provider, *self.ai_context_providers])
 
     @property
     def instructions(self) -> str | None:
         """What the model is told before every conversation."""
         return self._chat_options.instructions
 
+    def get_service(self, service_type: type[T]) -> T | None:
+        """This agent, one of its providers, or its client or a wrapper of that, if it is of that type."""
+        holders = [super(), *self.ai_context_providers, self.chat_history_provider, self.chat_client]
+        return first_service(holders, service_type)
+
     async def run_core(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AgentResponse:
-        async with AgentResponseStream(self._loop(messages, session, options, self._ask_whole)) as stream:
+        async with AgentResponseStream(self._run(session, options, streaming=False).updates(messages)) as stream:
             return await stream.to_agent_response()
 
     def run_core_streaming(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AsyncIterator[AgentResponseUpdate]:
-        return self._loop(messages, session, options, self.chat_client.get_streaming_response)
+        return self._run(session, options, streaming=True).updates(messages)
 
-    def _loop(
-        self,
-        messages: Sequence[ChatMessage],
-        session: AgentSession | None,
-        options: AgentRunOptions | None,
-        ask_model: AskModel,
-    ) -> AsyncIterator[AgentResponseUpdate]:
-        chat_options = options_for_run(self._chat_options, options)
-        loop = ToolLoop(self, self._limits, chat_options, session or AgentSession(), ask_model)
-        if isinstance(options, SettlingRunOptions):
-            options.honoured = True
-        return loop.run(messages, settle_only=isinstance(options, SettlingRunOptions))
-
-    async def _ask_whole(
-        self, prompt: Sequence[ChatMessage], options: ChatOptions
-    ) -> AsyncIterator[ChatResponseUpdate]:
-        for update in to_updates(await self.chat_client.get_response(prompt, options)):
-            yield update
+    def _run(self, session: AgentSession | None, options: AgentRunOptions | None, streaming: bool) -> AgentRun:
+        client = self.chat_client
+        if isinstance(options, ChatClientAgentRunOptions) and options.chat_client_factory is not None:
+            client = returned(options.chat_client_factory(client), ChatClient, options.chat_client_factory)
+        ask = client.get_streaming_response if streaming else client._whole_as_updates
+        has_providers = self.ai_context_providers or self._settings.chat_history_provider
+        is_plain = not has_providers and not isinstance(client, DelegatingChatClient)
+        return AgentRun(
+            self,
+            session or AgentSession(),
+            self._settings,
+            options_for_run(self._chat_options, options),
+            ask_model=lambda prompt, settings: observe_model_call(client, prompt, settings, ask(prompt, settings)),
+            providers=() if is_plain else (self.chat_history_provider, *self.ai_context_providers),
+            settlement=options.settlement if isinstance(options, SettlingRunOptions) else None,
+        )

@@ -1,8 +1,16 @@
 """Options for an agent and for one run."""
 
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
 import attrs
 
 from agent_workflows.agents._chat.options import ChatOptions, ChatResponseFormat
+
+if TYPE_CHECKING:
+    from agent_workflows.agents._chat.client import ChatClient
+    from agent_workflows.agents._providers.context import AIContextProvider
+    from agent_workflows.agents._providers.history import ChatHistoryProvider
 
 
 @attrs.define(kw_only=True)
@@ -12,6 +20,7 @@ class ChatClientAgentOptions:
     A run raises `ToolLoopError` after `maximum_iterations_per_request` model calls that all asked for tools, or
     when tools fail in more than `maximum_consecutive_errors_per_request` rounds in a row.
     The model sees the text of a tool's exception only with `include_detailed_errors`.
+    With `allow_concurrent_invocation` the calls of one reply run at once; their results keep the calls' order.
     """
 
     id: str | None = None
@@ -21,6 +30,9 @@ class ChatClientAgentOptions:
     maximum_iterations_per_request: int = 40
     maximum_consecutive_errors_per_request: int = 3
     include_detailed_errors: bool = False
+    allow_concurrent_invocation: bool = False
+    ai_context_providers: "Sequence[AIContextProvider] | None" = None
+    chat_history_provider: "ChatHistoryProvider | None" = None
 
 
 @attrs.define
@@ -32,16 +44,27 @@ class AgentRunOptions:
 
 @attrs.define
 class ChatClientAgentRunOptions(AgentRunOptions):
-    """Settings for one run. Instructions and tools add to the agent's own; other settings replace them."""
+    """Settings for one run. Instructions and tools add to the agent's own; other settings replace them.
+
+    `chat_client_factory(client)` returns the client for this run's model calls.
+    """
 
     chat_options: ChatOptions | None = None
+    chat_client_factory: "Callable[[ChatClient], ChatClient] | None" = attrs.field(default=None, kw_only=True)
+
+
+@attrs.define
+class Settlement:
+    """An object of its own, so that it is still the host's after middleware has copied the options."""
+
+    owes_model_call: bool = False
 
 
 @attrs.define
 class SettlingRunOptions(ChatClientAgentRunOptions):
-    """Asks an agent to act on approvals and stop before the model. One that will do so sets `honoured`."""
+    """Asks an agent to act on answers and stop before the model. One that does so says it in `settlement`."""
 
-    honoured: bool = False
+    settlement: Settlement = attrs.field(factory=Settlement)
 
 
 def options_for_run(own: ChatOptions | None, run: AgentRunOptions | None) -> ChatOptions:

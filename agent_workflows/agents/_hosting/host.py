@@ -8,7 +8,7 @@ cannot undo the record of a tool that has run.
 import hashlib
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import attrs
 
@@ -17,22 +17,28 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.events import WorkflowEvent, WorkflowWarningEvent
 from agent_workflows._graph.protocol import PortBinding, ProtocolBuilder
 from agent_workflows.agents._agent.base import AIAgent
+from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
 from agent_workflows.agents._agent.options import ChatClientAgentRunOptions, SettlingRunOptions
 from agent_workflows.agents._agent.session import AgentSession
 from agent_workflows.agents._hosting.chat_protocol import ResetChatSignal, TurnToken
+from agent_workflows.agents._hosting.turn_options import (
+    TurnOptions,
+    latest_turn_options,
+    with_turn_options,
+    without_turn_options,
+)
 from agent_workflows.agents._hosting.turns import (
     SerialTurnExecutor,
     SpeakerDone,
-    answered_request_id,
     continue_next_step,
     tool_key_base,
 )
 from agent_workflows.agents._messages.contents import (
-    AIContent,
-    DataContent,
     FunctionCallContent,
     FunctionResultContent,
+    Media,
     TextContent,
+    TextReasoningContent,
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
 )
@@ -43,11 +49,11 @@ from agent_workflows.agents._messages.messages import (
     ChatRole,
     keep_contents,
 )
+from agent_workflows.agents._messages.questions import Answer, Question, open_questions
 from agent_workflows.agents._messages.retried_updates import without_retried
+from agent_workflows.agents._providers.state import save_changes_in_place
 from agent_workflows.agents._tools.context import ToolContext
-
-Question: TypeAlias = ToolApprovalRequestContent | FunctionCallContent
-Answer: TypeAlias = ToolApprovalResponseContent | FunctionResultContent
+from agent_workflows.agents._workflow_agent.agent import WorkflowAgent
 
 # Services refuse a prompt without input.
 _NOTHING_NEW = ChatMessage(ChatRole.USER, "Continue.")
@@ -83,7 +89,7 @@ class AgentTurn:
 
 
 class AgentHost(SerialTurnExecutor):
-    saved_fields: ClassVar[tuple[str, ...]] = ("_session", "_turn")
+    saved_fields: ClassVar[tuple[str, ...]] = ("_session", "_turn", "_turn_options")
 
     _always_streams = False
     _run_options: ChatClientAgentRunOptions | None = None
@@ -95,6 +101,7 @@ class AgentHost(SerialTurnExecutor):
         self._ports: dict[type, PortBinding[Any]] = {}
         self._session: Any = None
         self._turn: AgentTurn | None = None
+        self._turn_options: TurnOptions | None = None
 
     def configure_protocol(self, protocol_builder: ProtocolBuilder) -> ProtocolBuilder:
         routes, options = super().configure_protocol(protocol_builder).route_builder, self._host_options
@@ -121,9 +128,11 @@ class AgentHost(SerialTurnExecutor):
     async def _begin(self, messages: list[ChatMessage], context: WorkflowContext, emit_events: bool | None) -> None:
         options = self._host_options
         turn = self._turn = AgentTurn(bool(options.emit_agent_update_events if emit_events is None else emit_events))
-        messages = _without_approvals(messages)
+        messages = _for_other_agents(messages)
         if options.forward_incoming_messages:
             await context.send_message(messages)
+        self._turn_options = latest_turn_options(messages, self._turn_options)
+        messages = [without_turn_options(message) for message in messages]
         shown = [self._as_heard(message) if options.reassign_other_agents_as_users else message for message in messages]
         await self._run(turn, shown if any(map(_is_input, shown)) else [_NOTHING_NEW], context, self._run_options)
         await self._advance(turn, context)
@@ -148,6 +157,7 @@ class AgentHost(SerialTurnExecutor):
         self._let_next_begin(context)
 
     async def _end(self, turn: AgentTurn, context: WorkflowContext) -> None:
+        context._set_item_result(AgentResponse(turn.reply, agent_id=self._agent.id))
         await context._offer(*([turn.reply] if turn.reply else []), TurnToken(turn.emit_events))
 
     async def _on_reset(self, signal: ResetChatSignal, context: WorkflowContext) -> None:
@@ -158,7 +168,7 @@ class AgentHost(SerialTurnExecutor):
             self._turn.reset_after = True
 
     def _as_heard(self, message: ChatMessage) -> ChatMessage:
-        plain = all(isinstance(content, TextContent | DataContent) for content in message.contents)
+        plain = all(isinstance(content, TextContent | Media) for content in message.contents)
         if message.role is ChatRole.ASSISTANT and message.author_name != self._author and plain:
             return attrs.evolve(message, role=ChatRole.USER)
         return message
@@ -173,6 +183,7 @@ class AgentHost(SerialTurnExecutor):
         options: ChatClientAgentRunOptions | None,
     ) -> None:
         session = await self._open_session()
+        options = with_turn_options(options, self._turn_options)
         with ToolContext.keyed_by(tool_key_base(context)):
             if turn.emit_events or self._always_streams:
                 updates, message_id = [], uuid.uuid4().hex
@@ -187,13 +198,14 @@ class AgentHost(SerialTurnExecutor):
                 response = AgentResponse.from_updates(without_retried(updates))
             else:
                 response = await self._agent.run(messages, session, options)
+        save_changes_in_place(session)
         self._session = await self._agent.serialize_session(session) if self._has_own_format() else session
         signed = [attrs.evolve(each, author_name=each.author_name or self._author) for each in response.messages]
         response = await self._complete(turn, attrs.evolve(response, messages=signed), context)
         if self._host_options.emit_agent_response_events:
             shown = [self._with_public_ids(turn, message, context) for message in response.messages]
             await context.yield_output(attrs.evolve(response, messages=shown))
-        turn.reply += _without_approvals(response.messages)
+        turn.reply += _for_other_agents(response.messages)
         # A hosted workflow repeats its open questions, also those whose results are being held here.
         for question in open_questions([*response.messages, *turn.results]):
             await self._ask(turn, question, context)
@@ -247,7 +259,7 @@ class AgentHost(SerialTurnExecutor):
     async def _on_answer(self, answer: Answer, context: WorkflowContext) -> None:
         turn = self._turn
         meant = next((id for id, each in turn.asked.items() if _fits(answer, id, each)), None) if turn else None
-        id = answered_request_id(context) or meant
+        id = context._answered_request_id() or meant
         if turn is None or id is None:
             await context.add_event(WorkflowWarningEvent(f"Agent {self.id!r} ignored an answer that it did not await."))
             return
@@ -256,9 +268,10 @@ class AgentHost(SerialTurnExecutor):
             if id != meant:
                 raise InvalidResponseError("It was made for another request.")
             if isinstance(answer, FunctionResultContent):
-                self._add_result(turn, answer)
+                await self._add_result(turn, answer, context)
             elif isinstance(question, ToolApprovalRequestContent):
-                await self._settle(turn, attrs.evolve(answer, request_id=question.request_id), context)
+                own = attrs.evolve(answer, request_id=question.request_id)
+                await self._settle(turn, [ChatMessage(ChatRole.USER, own)], context)
         except InvalidResponseError as error:
             # Failing the run would not help: the stored answer would be delivered again.
             text = f"Agent {self.id!r} cannot use the answer to request {id!r}, and asks again. {error}"
@@ -266,14 +279,20 @@ class AgentHost(SerialTurnExecutor):
             await self._ask(turn, question, context)
         await self._advance(turn, context)
 
-    def _add_result(self, turn: AgentTurn, result: FunctionResultContent) -> None:
-        turn.results.append(ChatMessage(ChatRole.TOOL, result, author_name=self._author))
-        turn.reply.append(turn.results[-1])
+    async def _add_result(self, turn: AgentTurn, result: FunctionResultContent, context: WorkflowContext) -> None:
+        message = ChatMessage(ChatRole.TOOL, result, author_name=self._author)
+        turn.reply.append(message)
+        # The library's agents take their results together. A custom one may be able to go on with some.
+        is_custom = self._agent.get_service(ChatClientAgent) is None and self._agent.get_service(WorkflowAgent) is None
+        if is_custom and turn.asked and turn.hands_off_to is None:
+            await self._settle(turn, [message], context)
+        else:
+            turn.results.append(message)
 
-    async def _settle(self, turn: AgentTurn, answer: ToolApprovalResponseContent, context: WorkflowContext) -> None:
+    async def _settle(self, turn: AgentTurn, answers: list[ChatMessage], context: WorkflowContext) -> None:
         options = SettlingRunOptions(self._run_options.chat_options if self._run_options else None)
-        await self._run(turn, [ChatMessage(ChatRole.USER, answer)], context, options)
-        turn.owes_model_call = options.honoured
+        await self._run(turn, answers, context, options)
+        turn.owes_model_call = options.settlement.owes_model_call
 
 
 class Participant(AgentHost):
@@ -288,21 +307,6 @@ class Participant(AgentHost):
         """What the others said after its last turn is meant to wait."""
 
 
-def open_questions(messages: Iterable[ChatMessage]) -> list[Question]:
-    """The approval requests, and the calls that have neither one nor a result."""
-    calls: dict[str, FunctionCallContent] = {}
-    approvals: list[Question] = []
-    for content in (content for message in messages for content in message.contents):
-        if isinstance(content, FunctionCallContent):
-            calls[content.call_id] = content
-        elif isinstance(content, FunctionResultContent):
-            calls.pop(content.call_id, None)
-        elif isinstance(content, ToolApprovalRequestContent):
-            calls.pop(content.tool_call.call_id, None)
-            approvals.append(content)
-    return [*approvals, *calls.values()]
-
-
 def _fits(answer: Answer, id: str, question: Question) -> bool:
     if isinstance(answer, FunctionResultContent):
         return isinstance(question, FunctionCallContent) and question.call_id == answer.call_id
@@ -310,12 +314,11 @@ def _fits(answer: Answer, id: str, question: Question) -> bool:
 
 
 def _is_input(message: ChatMessage) -> bool:
-    readable = DataContent | FunctionCallContent | FunctionResultContent
+    readable = Media | FunctionCallContent | FunctionResultContent
     return bool(message.text.strip()) or any(isinstance(content, readable) for content in message.contents)
 
 
-def _without_approvals(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
-    def keep(content: AIContent) -> bool:
-        return not isinstance(content, ToolApprovalRequestContent | ToolApprovalResponseContent)
-
-    return keep_contents(messages, keep)
+def _for_other_agents(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
+    private = ToolApprovalRequestContent | ToolApprovalResponseContent | TextReasoningContent
+    kept = keep_contents(messages, lambda content: not isinstance(content, private))
+    return [each if each.raw_representation is None else attrs.evolve(each, raw_representation=None) for each in kept]

@@ -6,7 +6,6 @@ from typing import ClassVar, cast
 import attrs
 
 from agent_workflows._graph.context import WorkflowContext
-from agent_workflows._graph.requests import ExternalResponse
 from agent_workflows._kernel.context import DeliveryContext
 from agent_workflows.agents._hosting.chat_protocol import (
     ChatProtocolExecutor,
@@ -38,23 +37,13 @@ class WaitingTurn:
 
 
 def continue_next_step(context: WorkflowContext) -> None:
-    # No edge leads from an executor to itself, so this goes past the routing.
-    delivery = cast(DeliveryContext, context)
-    delivery.outcome.sent.append([delivery.node.key, delivery.node.key, TurnContinuation(), delivery.outgoing_trace])
-
-
-def answered_request_id(context: WorkflowContext) -> str | None:
-    """The request whose answer is being handled, if it came through a port."""
-    message = cast(DeliveryContext, context).message
-    return message.request_id if isinstance(message, ExternalResponse) else None
+    context._send_to_self(TurnContinuation())
 
 
 def tool_key_base(context: WorkflowContext) -> str:
     """What tools' keys derive from. Input that is sent again starts a new branch, so its token stands in for that."""
-    delivery = cast(DeliveryContext, context)
-    if isinstance(delivery.message, KeyedTurn):
-        return f"{delivery.message.key}/{delivery.step.snapshot.step}/{delivery.place}/{delivery.node.key}"
-    return context.idempotency_key
+    message = cast(DeliveryContext, context).message
+    return context._key_on(message.key) if isinstance(message, KeyedTurn) else context.idempotency_key
 
 
 class SerialTurnExecutor(ChatProtocolExecutor):

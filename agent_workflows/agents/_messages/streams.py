@@ -3,8 +3,9 @@
 import logging
 import sys
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, Generic, Self, TypeVar
 
 import anyio
@@ -14,6 +15,7 @@ from agent_workflows.agents._messages.messages import AgentResponse, AgentRespon
 from agent_workflows.agents._messages.retried_updates import without_retried
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 # Keeps abandoned generators alive until they are closed: trio warns about one that is collected first.
 _abandoned: set[object] = set()
@@ -94,6 +96,31 @@ class AgentResponseStream(Stream[AgentResponseUpdate]):
         if self._failed:
             raise IncompleteResponseError("The run did not finish, so it has no response. Run it again.", response.text)
         return response
+
+
+@contextmanager
+def setting(variable: ContextVar[V], value: V) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def stream_with(variable: ContextVar[V], value: V, start: Callable[[], AsyncIterable[T]]) -> Stream[T]:
+    """The variable has the value while the source works, and not while its reader does."""
+    with setting(variable, value):
+        return _StreamWithVariable(start(), variable, value)
+
+
+class _StreamWithVariable(Stream[T]):
+    def __init__(self, source: AsyncIterable[T], variable: ContextVar[V], value: V) -> None:
+        super().__init__(source)
+        self._variable, self._value = variable, value
+
+    async def __anext__(self) -> T:
+        with setting(self._variable, self._value):
+            return await super().__anext__()
 
 
 def running_trio() -> Any:

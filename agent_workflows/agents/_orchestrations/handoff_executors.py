@@ -18,7 +18,7 @@ from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.options import ChatClientAgentRunOptions
 from agent_workflows.agents._chat.options import ChatOptions
 from agent_workflows.agents._hosting.chat_protocol import ChatProtocolExecutor
-from agent_workflows.agents._hosting.host import AgentHost, AgentTurn, AIAgentHostOptions, open_questions
+from agent_workflows.agents._hosting.host import AgentHost, AgentTurn, AIAgentHostOptions
 from agent_workflows.agents._hosting.turns import TAKES_STRINGS, WaitingTurn
 from agent_workflows.agents._messages.contents import AIContent, FunctionCallContent, FunctionResultContent
 from agent_workflows.agents._messages.messages import (
@@ -28,6 +28,7 @@ from agent_workflows.agents._messages.messages import (
     ChatRole,
     keep_contents,
 )
+from agent_workflows.agents._messages.questions import open_questions
 from agent_workflows.agents._orchestrations.base import resolved
 from agent_workflows.agents._tools.functions import AIFunctionDeclaration
 
@@ -104,7 +105,7 @@ class HandoffAgent(AgentHost):
         self._filtering = filtering
         self._targets = {f"{FUNCTION_PREFIX}{number}": target for number, target in enumerate(reasons, 1)}
         if tools := [AIFunctionDeclaration(name, reasons[to], _ARGUMENTS) for name, to in self._targets.items()]:
-            chat_options = ChatOptions(instructions=instructions, tools=tools, allow_multiple_tool_calls=False)
+            chat_options = ChatOptions(instructions=instructions, tools=tools)
             self._run_options = ChatClientAgentRunOptions(chat_options)
         self._state = HandoffState(None)
         self._seen_count = 0

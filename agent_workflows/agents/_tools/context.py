@@ -43,17 +43,18 @@ class ToolContext:
         finally:
             _scope.reset(token)
 
-
-@contextmanager
-def calling(call: FunctionCallContent, agent_name: str | None) -> Iterator[None]:
-    what = json.dumps([agent_name, call.name, call.arguments], sort_keys=True)
-    base, counts = _scope.get() or (call.call_id, Counter())
-    counts[what] += 1
-    # A run may be retried after an upgrade, so this recipe must never change.
-    key = hashlib.sha256(json.dumps([base, what, counts[what]]).encode()).hexdigest()[:32]
-    token = _current.set(ToolContext(call, key, agent_name))
-    try:
-        with ToolContext.keyed_by(key):  # For an agent that the tool runs.
-            yield
-    finally:
-        _current.reset(token)
+    @staticmethod
+    @contextmanager
+    def for_call(call: FunctionCallContent, agent_name: str | None = None) -> Iterator[None]:
+        """Give a tool that is invoked in this block its context, as an agent does."""
+        what = json.dumps([agent_name, call.name, call.arguments], sort_keys=True)
+        base, counts = _scope.get() or (call.call_id, Counter())
+        counts[what] += 1
+        # A run may be retried after an upgrade, so this recipe must never change.
+        key = hashlib.sha256(json.dumps([base, what, counts[what]]).encode()).hexdigest()[:32]
+        token = _current.set(ToolContext(call, key, agent_name))
+        try:
+            with ToolContext.keyed_by(key):  # For an agent that the tool runs.
+                yield
+        finally:
+            _current.reset(token)

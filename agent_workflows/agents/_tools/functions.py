@@ -7,7 +7,7 @@ import sys
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
 import anyio.to_thread
 from typing_extensions import Format, TypedDict, get_type_hints
@@ -16,6 +16,8 @@ from agent_workflows._errors import ConfigurationError
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema, parameter_annotation
 from agent_workflows.agents._errors import ToolArgumentsError
 from agent_workflows.agents._tools.context import ToolContext
+
+T = TypeVar("T")
 
 _LEAVE_UNKNOWN_NAMES: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
 
@@ -55,23 +57,46 @@ class AIFunction(AIFunctionDeclaration, ABC):
     async def invoke(self, arguments: Mapping[str, Any] | None = None) -> object:
         """Run with JSON arguments. Raises `ToolArgumentsError`, or what the tool raises."""
 
+    def get_service(self, service_type: type[T]) -> T | None:
+        """This tool, or one that it wraps, if it is of that type."""
+        return self if isinstance(self, service_type) else None
+
     def as_declaration_only(self) -> AIFunctionDeclaration:
         """The same tool without its code."""
         return AIFunctionDeclaration(self.name, self.description, self.json_schema)
 
 
-class ApprovalRequiredAIFunction(AIFunction):
+class DelegatingAIFunction(AIFunction):
+    """Forwards everything to `inner_function`, its need for approval too. A subclass overrides `invoke_core`."""
+
+    def __init__(self, inner_function: AIFunction | Callable[..., object]) -> None:
+        inner = inner_function if isinstance(inner_function, AIFunction) else AIFunctionFactory.create(inner_function)
+        super().__init__(inner.name, inner.description, inner.json_schema)
+        self.inner_function = inner
+
+    def get_service(self, service_type: type[T]) -> T | None:
+        return self if isinstance(self, service_type) else self.inner_function.get_service(service_type)
+
+    def validate(self, arguments: Mapping[str, Any]) -> None:
+        self.inner_function.validate(arguments)
+
+    async def invoke(self, arguments: Mapping[str, Any] | None = None) -> object:
+        return await self.invoke_core(dict(arguments or {}))
+
+    async def invoke_core(self, arguments: dict[str, Any]) -> object:
+        """Do the work of `invoke`. By default the inner function does."""
+        return await self.inner_function.invoke(arguments)
+
+
+class ApprovalRequiredAIFunction(DelegatingAIFunction):
     """A tool whose every call waits for a `ToolApprovalResponseContent`."""
 
     def __init__(self, function: AIFunction | Callable[..., object]) -> None:
-        self._inner = function if isinstance(function, AIFunction) else AIFunctionFactory.create(function)
-        super().__init__(self._inner.name, self._inner.description, self._inner.json_schema)
+        super().__init__(function)
 
-    def validate(self, arguments: Mapping[str, Any]) -> None:
-        self._inner.validate(arguments)
 
-    async def invoke(self, arguments: Mapping[str, Any] | None = None) -> object:
-        return await self._inner.invoke(arguments)
+class CallersDeclaration(AIFunctionDeclaration):
+    """A tool that a remote caller brings. It gives way to any other tool of its name."""
 
 
 class AIFunctionFactory:
@@ -166,6 +191,8 @@ def as_tools(tools: Tools) -> tuple[AITool, ...]:
     result: dict[str, AITool] = {}
     for item in tools or ():
         tool = item if isinstance(item, AITool) else AIFunctionFactory.create(item)
-        if result.setdefault(tool.name, tool) is not tool:
+        if isinstance(result.get(tool.name), CallersDeclaration):
+            result[tool.name] = tool
+        if result.setdefault(tool.name, tool) is not tool and not isinstance(tool, CallersDeclaration):
             raise ConfigurationError(f"Two tools are named {tool.name!r}. Give one of them another name.")
     return tuple(result.values())

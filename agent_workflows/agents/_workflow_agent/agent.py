@@ -1,5 +1,6 @@
 """A workflow behind the interface of an agent."""
 
+import copy
 import functools
 import hashlib
 import json
@@ -100,7 +101,7 @@ class WorkflowAgent(AIAgent):
     def __init__(self, workflow: Workflow, environment: ExecutionEnvironment, translator: Callable[[], Translator]):
         self._workflow, self._environment, self._translator = workflow, environment, translator
 
-    async def create_session(self) -> AgentSession:
+    async def create_session_core(self) -> AgentSession:
         session = AgentSession()
         _state_of(session)
         return session
@@ -113,16 +114,22 @@ class WorkflowAgent(AIAgent):
         async def keep(update: AgentResponseUpdate) -> None:
             updates.append(update)
 
-        await self._work(messages, session, translator, keep)
+        await self._work(self._environment, messages, session, translator, keep)
         return translator.merge(updates)
 
     def run_core_streaming(
         self, messages: Sequence[ChatMessage], session: AgentSession | None, options: AgentRunOptions | None
     ) -> AsyncIterator[AgentResponseUpdate]:
-        return stream_from(functools.partial(self._work, messages, session, self._translator()))
+        environment = self._environment
+        if isinstance(environment, InProcessExecutionEnvironment):
+            # A reader that is cancelled between two updates tells nobody, so no step starts until it asks for more.
+            environment = copy.copy(environment)
+            environment._lockstep = True
+        return stream_from(functools.partial(self._work, environment, messages, session, self._translator()))
 
     async def _work(
         self,
+        environment: ExecutionEnvironment,
         messages: Sequence[ChatMessage],
         session: AgentSession | None,
         translator: Translator,
@@ -131,7 +138,7 @@ class WorkflowAgent(AIAgent):
         (await self._workflow.describe_protocol()).throw_if_not_chat_protocol(allow_catch_all=True)
         session = session or AgentSession()
         state = _state_of(session)
-        run, is_new = await self._open(state)
+        run, is_new = await self._open(environment, state)
         async with run:
             if run.last_checkpoint is not None and await run.get_status() is RunStatus.ENDED:
                 await run.restore(run.last_checkpoint)
@@ -160,8 +167,7 @@ class WorkflowAgent(AIAgent):
         for ask in asks:
             await emit(ask)
 
-    async def _open(self, state: _SessionState) -> tuple[StreamingRun, bool]:
-        environment = self._environment
+    async def _open(self, environment: ExecutionEnvironment, state: _SessionState) -> tuple[StreamingRun, bool]:
         if isinstance(environment, InProcessExecutionEnvironment) and not environment.is_checkpointing_enabled:
             environment = environment.with_checkpointing(CheckpointManager.create(CarriedStore(state["checkpoints"])))
         try:
@@ -203,13 +209,15 @@ async def _send_answers(run: StreamingRun, messages: Sequence[ChatMessage], stat
     given = {id: gist for id, gist in state["answers"].items() if id not in pending}
     responses: list[ExternalResponse] = []
 
+    def is_answer(call_id: str) -> bool:
+        # While a request is open, a result that fits neither it nor a call in the input is taken for a mistake.
+        return call_id in pending or (call_id not in quoted and (call_id in given or bool(pending)))
+
     def is_conversation(content: AIContent) -> bool:
         gist: list[str | bool | None]
         if isinstance(content, ToolApprovalResponseContent):
             id, gist = content.request_id, [content.approved, content.arguments_json]
-        elif isinstance(content, FunctionResultContent) and (
-            content.call_id in pending or content.call_id not in quoted
-        ):
+        elif isinstance(content, FunctionResultContent) and is_answer(content.call_id):
             id, gist = content.call_id, [content.result]
         else:
             return True

@@ -17,17 +17,24 @@ _tasks: set[object] = set()
 
 
 async def stream_from(work: Callable[[Callable[[T], Awaitable[None]]], Awaitable[None]]) -> AsyncGenerator[T]:
-    """Run `work(emit)` in a task of its own, which is cancelled and awaited when the generator is closed."""
-    send, receive = anyio.create_memory_object_stream[T]()
+    """Run `work(emit)` in a task of its own, which is cancelled and awaited when the generator is closed.
+
+    `emit` returns when the reader asks for the next item.
+    """
+    send, receive = anyio.create_memory_object_stream[T | None]()
     scopes: list[anyio.CancelScope] = []
     failures: list[BaseException] = []
     done, stopped = anyio.Event(), False
+
+    async def emit(item: T) -> None:
+        await send.send(item)
+        await send.send(None)
 
     async def run() -> None:
         try:
             with anyio.CancelScope(deadline=-math.inf if stopped else math.inf) as scope:
                 scopes.append(scope)
-                await work(send.send)
+                await work(emit)
         except Exception as error:
             failures.append(error)
         finally:
@@ -44,7 +51,8 @@ async def stream_from(work: Callable[[Callable[[T], Awaitable[None]]], Awaitable
     with receive:
         try:
             async for item in receive:
-                yield item
+                if item is not None:
+                    yield item
         finally:
             stopped = True
             for scope in scopes:

@@ -16,6 +16,7 @@ from agent_workflows._graph.events import (
 from agent_workflows._graph.message_types import is_of_type
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, parse_json
+from agent_workflows._voided_work import ExecutorPath, path_of
 from agent_workflows.agents._messages.contents import (
     AIContent,
     ErrorContent,
@@ -26,7 +27,7 @@ from agent_workflows.agents._messages.contents import (
 )
 from agent_workflows.agents._messages.events import AgentResponseEvent, AgentResponseUpdateEvent
 from agent_workflows.agents._messages.messages import AgentResponse, AgentResponseUpdate, ChatMessage, ChatRole
-from agent_workflows.agents._messages.retried_updates import ExecutorPath, executor_path, without_retried
+from agent_workflows.agents._messages.retried_updates import without_retried
 
 _AGENT_EVENTS = (AgentResponseEvent, AgentResponseUpdateEvent)
 
@@ -59,11 +60,11 @@ class Translator:
     def _translate(self, event: WorkflowEvent) -> Iterator[AgentResponseUpdate]:
         if isinstance(event, AgentResponseUpdateEvent):
             self._streamed.add(event.update.message_id)
-            yield from self._relay(executor_path(event), attrs.evolve(event.update, raw_representation=event))
+            yield from self._relay(path_of(event), attrs.evolve(event.update, raw_representation=event))
         elif isinstance(event, AgentResponseEvent):
             for message in event.response.messages if self._outputs else ():
-                if message.message_id is None or message.message_id not in self._streamed:
-                    yield from self._relay(executor_path(event), self._from_message(event, message))
+                if not (message.message_id or "").strip() or message.message_id not in self._streamed:
+                    yield from self._relay(path_of(event), self._from_message(event, message))
         elif isinstance(event, WorkflowErrorEvent):
             text = _describe(event.exception) if self._details else "The workflow failed."
             yield self._update(event, [ErrorContent(text)])

@@ -1,0 +1,1 @@
+"""Keeps a long conversation within a model's context window."""

@@ -1,0 +1,1 @@
+"""What adds to a run, and remembers it: context providers and history providers."""
