@@ -7,6 +7,7 @@ from agent_workflows._checkpoints import limits
 from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._checkpoints.registry import Registry, stored_name
 from agent_workflows._checkpoints.shapes import Shape
+from agent_workflows._checkpoints.upgrading import load_or_upgrade
 from agent_workflows._errors import CheckpointLimitError
 
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
@@ -51,6 +52,8 @@ class Decoder:
             name = tree["$type"]
             shape = self._shapes.get(name) or self._shapes.setdefault(name, self._registry.find(name))
             values = {field: decode(each, deeper) for field, each in tree.items() if field != "$type"}
+            if upgrade := self._registry.upgrades.get(shape.cls):
+                return load_or_upgrade(shape, values, self._schemas.get(name), upgrade)
             return shape.load(values, self._schemas.get(name))
         ((tag, inner),) = tree.items()
         if tag == "$dict":

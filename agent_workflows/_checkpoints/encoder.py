@@ -10,8 +10,8 @@ from typing import Any
 
 from agent_workflows._checkpoints import limits
 from agent_workflows._checkpoints.long_lists import Grown, Part, Settled
-from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._checkpoints.shapes import Shape
+from agent_workflows._checkpoints.registry import Registry, may_be_allowed
+from agent_workflows._checkpoints.shapes import Shape, shape_of
 from agent_workflows._errors import CheckpointLimitError, CheckpointSerializationError
 
 Tree = Any
@@ -128,7 +128,7 @@ class Encoder:
         return trees
 
     def _long(self, items: Any, depth: int) -> list[Tree]:
-        keys = ((id(items[0]), depth, place) for place in range(_LISTS_WITH_ONE_START))
+        keys = ((id(items[0]), depth, number) for number in range(_LISTS_WITH_ONE_START))
         if (key := next((each for each in keys if each not in self.memory), None)) is None:
             return self._items(items, depth)
         old = self.earlier.get(key) if self.earlier else None
@@ -181,7 +181,7 @@ class Encoder:
             self.used[found[0]] = found[1]
         name, shape = found
         if not shape.frozen:
-            self.mutables.append(shape.part(value))
+            self.mutables.append(shape.watchable(value))
         tree, field = {"$type": name}, ""
         values = _guarded(shape.take_apart, value)
         self.check_size(len(values))
@@ -228,10 +228,8 @@ def _guarded(take_apart: Callable[[Any], Any], value: object) -> Any:
 
 
 def _not_allowed(kind: type) -> str:
-    from agent_workflows._checkpoints.shapes import shape_of
-
     name = kind.__name__
-    if kind.__module__ != "builtins" and shape_of(kind) is not None:
+    if may_be_allowed(kind) and shape_of(kind) is not None:
         return f"{name} is not a class that this workflow allows. Add it with WorkflowBuilder.with_types({name})"
     return (
         f"a {name} cannot be saved by its attributes. Keep it out of state and messages, "

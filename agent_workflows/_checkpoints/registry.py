@@ -18,6 +18,7 @@ from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._graph.executor import AnyExecutor, is_library_class
 from agent_workflows._graph.message_types import TypeSpec, alternatives, type_name
 from agent_workflows._graph.requests import RequestPort, RequestPortInfo
+from agent_workflows._graph.saved_types import Upgrade
 from agent_workflows._graph.workflow import Workflow
 
 _SHAPE = "__workflow_shape__"
@@ -36,6 +37,11 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
+def may_be_allowed(cls: type) -> bool:
+    """Of the standard library's classes, only enums, named tuples and the like are saved by what they hold."""
+    return _package(cls.__module__) not in sys.stdlib_module_names or is_data_class(cls)
+
+
 class Registry:
     """Nothing is looked at until the first class is met, as many workflows save only standard values."""
 
@@ -50,11 +56,18 @@ class Registry:
         self._kinds: set[tuple[type, str]] = set()
         self._declared: list[TypeSpec] = []
         self._renamed: dict[str, type] = {}
+        self.upgrades: dict[type, Upgrade] = {}
+        # Other packages' modules that executors' modules import. They can be large, so they are searched last.
+        self._imported: list[types.ModuleType] = []
+        self._from_imported: set[type] = set()
         self._allow(RequestPortInfo, CustomShape(RequestPortInfo, self._port_names, self._port_info))
         for each in workflow._family():
             for saved in each._types:
                 if saved.encode and saved.decode:
-                    self._allow(saved.cls, CustomShape(saved.cls, saved.encode, saved.decode))
+                    self._allow(saved.cls, shape := CustomShape(saved.cls, saved.encode, saved.decode))
+                    self._declared += _field_types(shape)
+                if saved.upgrade:
+                    self.upgrades.setdefault(saved.cls, saved.upgrade)
                 self._renamed |= {_bare(name): saved.cls for name in saved.old_names}
                 self._declared.append(saved.cls)
             for binding in each._bindings.values():
@@ -76,6 +89,8 @@ class Registry:
         if cls not in self._shapes:
             own = issubclass(cls, WorkflowEvent) or (is_library_class(cls) and is_data_class(cls))
             self._walk([cls] if own else _subclasses(WorkflowEvent))
+        if cls not in self._shapes:
+            self._search_imported()
         return self._shapes.get(cls)
 
     def find(self, name: str) -> Shape:
@@ -88,6 +103,8 @@ class Registry:
             self._walk(cls for cls in named if isinstance(cls, type) and is_library_class(cls) and is_data_class(cls))
         if name not in self._by_name:
             self._walk(_subclasses(WorkflowEvent))
+        if name not in self._by_name:
+            self._search_imported()
         if name not in self._by_name:
             self._by_name[name] = self._moved(name)
         return self._shapes[self._by_name[name]][1]
@@ -103,6 +120,7 @@ class Registry:
         if self._renamed.get(bare) in self._shapes:
             return self._renamed[bare]
         alike = [cls for cls in self._shapes if cls.__name__ == bare and not is_library_class(cls)]
+        alike = [cls for cls in alike if cls not in self._from_imported] or alike
         if len(alike) == 1:
             return alike[0]
         if alike:
@@ -130,8 +148,15 @@ class Registry:
         self._walk(declared)
         self._walk(each for each in named if _is_class(each) and is_data_class(each))
 
+    def _search_imported(self) -> None:
+        modules, self._imported = self._imported, []
+        before = set(self._shapes)
+        members = [each for module in modules for each in list(vars(module).values())]
+        self._walk(each for each in members if _is_class(each) and is_data_class(each))
+        self._from_imported |= self._shapes.keys() - before
+
     def _named_near(self, source: Any) -> Iterator[Any]:
-        """What a class or function can name: in its body or closure, its module, and the project's modules there."""
+        """What a class or function can name: in its body or closure, its module, and its package's modules there."""
         module = getattr(source, "__module__", None) or ""
         if _package(module) in sys.stdlib_module_names:
             return
@@ -148,8 +173,11 @@ class Registry:
             names = getattr(sys.modules.get(module), "__dict__", None) or _globals_of(functions)
             for each in list(names.values()):
                 yield each
-                if isinstance(each, types.ModuleType) and _is_project_module(each, module):
-                    yield from list(vars(each).values())
+                if isinstance(each, types.ModuleType) and _may_hold_users_classes(each):
+                    if _package(each.__name__) == _package(module):
+                        yield from list(vars(each).values())
+                    else:
+                        self._imported.append(each)
 
     def _walk(self, annotations: Iterable[TypeSpec]) -> None:
         """Allow the classes that annotations name, what their fields name, and the subclasses kept beside them."""
@@ -166,10 +194,10 @@ class Registry:
                 elif typing_extensions.is_typeddict(cls):
                     with contextlib.suppress(ProtocolError):
                         waiting += [resolve(written, cls) for written in cls.__annotations__.values()]
-                elif _is_class(cls) and _package(cls.__module__) not in sys.stdlib_module_names:
+                elif _is_class(cls) and may_be_allowed(cls):
                     if cls not in self._shapes and (shape := _shape_of(cls)) is not None:
                         self._allow(cls, shape)
-                        waiting += [field.annotation for field in shape.fields.values()]
+                        waiting += _field_types(shape)
                     beside = reversed(type.__subclasses__(cls))
                     waiting += [sub for sub in beside if self._is_kept_beside(sub, cls)]
 
@@ -201,7 +229,15 @@ class Registry:
         for port in self._ports.get((request, response), ()):
             if port_id == port.id or port_id.endswith(f".{port.id}"):
                 return RequestPortInfo(port.request, port.response, port_id)
-        raise CheckpointMismatchError(f"The workflow has no port {port_id!r} from {request} to {response}.")
+        raise CheckpointMismatchError(
+            f"The workflow has no port {port_id!r} from {request} to {response}. "
+            "If a class was renamed, say so with with_types(NewName, old_names=['OldName'])."
+        )
+
+
+def _field_types(shape: Shape) -> list[TypeSpec]:
+    described = shape.by_attributes if isinstance(shape, CustomShape) else shape
+    return [field.annotation for field in described.fields.values()] if described else []
 
 
 def _is_class(value: object) -> bool:
@@ -233,8 +269,6 @@ def _globals_of(members: list[Any]) -> dict[str, Any]:
     return next((each.__globals__ for each in members if isinstance(each, types.FunctionType)), {})
 
 
-def _is_project_module(module: types.ModuleType, importer: str) -> bool:
+def _may_hold_users_classes(module: types.ModuleType) -> bool:
     package = _package(module.__name__)
-    if package in sys.stdlib_module_names or package == "agent_workflows":
-        return False
-    return package == _package(importer) or "-packages" not in (vars(module).get("__file__") or "-packages")
+    return package not in sys.stdlib_module_names and package != "agent_workflows"

@@ -22,6 +22,15 @@ Values = dict[str, Any]
 _BOOKKEEPING = frozenset({"__orig_class__", "_attrs_cached_hash", "__dict__", "__weakref__"})
 _NO_INSTANCES, _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 7, 1 << 8, 1 << 9
 
+_PYDANTIC_SCALARS: dict[str, type] = {
+    "_BaseUrl": str,
+    "_BaseMultiHostUrl": str,
+    "Url": str,
+    "MultiHostUrl": str,
+    "ByteSize": int,
+    "PaymentCardNumber": str,
+}
+
 
 class Field(NamedTuple):
     annotation: TypeSpec
@@ -43,7 +52,7 @@ class Shape:
     def take_apart(self, value: Any) -> Values:
         raise NotImplementedError
 
-    def part(self, value: Any) -> tuple[Any, tuple[str, ...]] | None:
+    def watchable(self, value: Any) -> tuple[Any, tuple[str, ...]] | None:
         """The instance with the names of all its attributes, if it cannot change without one of those changing."""
         return None
 
@@ -54,6 +63,10 @@ class Shape:
         """Raises `CheckpointMismatchError` if the class has changed by more than a new field with a default."""
         if stored == self.schema and values.keys() == self.fields.keys():
             return self.put_together(values, {})
+        if "$value" in values:
+            raise self.mismatch("was saved by a codec, which with_types no longer gives it")
+        if "$member" in values or "$flags" in values:
+            raise self.mismatch("is no longer an enum")
         had = self._fields_then(values, stored)
         if lost := had - self.fields.keys():
             raise self.mismatch(f"no longer has the field {min(lost)!r}")
@@ -112,7 +125,7 @@ class _ObjectShape(Shape):
             getattr(cls.__init__, "__code__", None), "co_consts", ()
         ) + getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
 
-    def part(self, value: Any) -> tuple[Any, tuple[str, ...]] | None:
+    def watchable(self, value: Any) -> tuple[Any, tuple[str, ...]] | None:
         names = (*getattr(value, "__dict__", ()), *self._slots)
         return (value, names) if all(name.isidentifier() and hasattr(value, name) for name in names) else None
 
@@ -143,9 +156,14 @@ class DataShape(_ObjectShape):
         if attrs.has(cls):
             fields = {f.name: Field(_class_hint(cls, f.name, f.type), _attrs_default(f)) for f in attrs.fields(cls)}
             self.frozen = cls.__setattr__ is _Frozen.__setattr__
+            self._unsaved = [f.name for f in attrs.fields(cls) if f.metadata.get("agent_workflows.saved") is False]
         else:
             fields = {f.name: Field(_class_hint(cls, f.name), _dataclass_default(f)) for f in dataclasses.fields(cls)}
-            self.frozen = cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
+            # A subclass that is not decorated itself may set any attribute that is not a field.
+            self.frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+            self._unsaved = []
+            if hasattr(cls, "__pydantic_fields__"):
+                fields = {name: _pydantic_dataclass_field(cls, name, field) for name, field in fields.items()}
         super().__init__(cls, fields)
         self._only_fields = not cls.__dictoffset__ and fields.keys() >= set(self._slots) - self._skipped
 
@@ -155,6 +173,8 @@ class DataShape(_ObjectShape):
         except AttributeError:
             values = {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
             values["$unset"] = [name for name in self.fields if name not in values]
+        for name in self._unsaved:
+            values[name] = None
         if self._only_fields or (not self._slots and value.__dict__.keys() <= self.fields.keys()):
             return values
         more = {name: each for name, each in self.attributes(value).items() if name not in self.fields}
@@ -184,6 +204,15 @@ def _dataclass_default(field: "dataclasses.Field[Any]") -> Callable[[Any], Any] 
     return None if field.default is dataclasses.MISSING else _constant(field.default)
 
 
+def _pydantic_dataclass_field(cls: Any, name: str, field: Field) -> Field:
+    """Its default may be written as `pydantic.Field(...)`, which `dataclasses` takes for the value."""
+    info = cls.__pydantic_fields__.get(name)
+    if info is None:
+        return field
+    make = _pydantic_default(info)
+    return field._replace(default=make and (lambda instance: make(getattr(instance, "__dict__", {}))))
+
+
 class PlainShape(_ObjectShape):
     """Any other class, by its attributes. The parameters of `__init__` that it keeps stand in for fields."""
 
@@ -205,7 +234,8 @@ class PlainShape(_ObjectShape):
         return values | {"$more": odd} if odd else values
 
     def load(self, values: Values, stored: dict[str, str] | None) -> Any:
-        if (stored is None or stored == self.schema) and values.keys() >= self.fields.keys():
+        is_unchanged = (stored is None or stored == self.schema) and values.keys() >= self.fields.keys()
+        if is_unchanged and values.keys().isdisjoint(("$value", "$member", "$flags")):
             return self.put_together(values, {})
         return super().load(values, stored)
 
@@ -216,28 +246,56 @@ class PlainShape(_ObjectShape):
 
 
 class NamedTupleShape(Shape):
-    frozen = True
+    """A subclass of a named tuple can have attributes too."""
 
     def __init__(self, cls: Any) -> None:
+        self.frozen = not cls.__dictoffset__
         defaults = {name: _constant(default) for name, default in cls._field_defaults.items()}
         super().__init__(cls, {name: Field(_class_hint(cls, name), defaults.get(name)) for name in cls._fields})
 
     def take_apart(self, value: Any) -> Values:
-        return dict(zip(self.fields, value, strict=True))
+        values = dict(zip(self.fields, value, strict=True))
+        if self.frozen:
+            return values
+        more = {name: each for name, each in vars(value).items() if not _is_cached(self.cls, name)}
+        return values | {"$more": more} if more else values
 
     def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
         values |= {name: field.default(None) for name, field in gained.items() if field.default}
-        return tuple.__new__(self.cls, [values[name] for name in self.fields])
+        instance: Any = tuple.__new__(self.cls, [values[name] for name in self.fields])
+        if not self.frozen:
+            vars(instance).update(values.get("$more", ()))
+        return instance
+
+
+def _is_cached(cls: type, name: str) -> bool:
+    return name in _BOOKKEEPING or isinstance(getattr(cls, name, None), functools.cached_property)
+
+
+def _pydantic_default(info: Any) -> Callable[[Values], Any] | None:
+    if info.is_required():
+        return None
+    return lambda values: info.get_default(call_default_factory=True, validated_data=values)
+
+
+def _private_attributes(cls: Any, saved: Values, fields: Values) -> Values:
+    """Those that were saved, and the defaults of the others."""
+    private = dict(saved)
+    for name, attribute in cls.__private_attributes__.items():
+        if name in private:
+            continue
+        if getattr(attribute, "default_factory_takes_validated_data", False):
+            private[name] = attribute.default_factory(fields | private)
+        elif attribute.default_factory is not None:
+            private[name] = attribute.default_factory()
+        elif type(attribute.default).__name__ != "PydanticUndefinedType":
+            private[name] = attribute.get_default()
+    return private
 
 
 class PydanticShape(Shape):
     def __init__(self, cls: Any) -> None:
-        def default_of(info: Any) -> Callable[[Any], Any] | None:
-            if info.is_required():
-                return None
-            return lambda values: info.get_default(call_default_factory=True, validated_data=values)
-
-        super().__init__(cls, {name: Field(f.annotation, default_of(f)) for name, f in cls.model_fields.items()})
+        super().__init__(cls, {name: Field(f.annotation, _pydantic_default(f)) for name, f in cls.model_fields.items()})
 
     def take_apart(self, value: Any) -> Values:
         values = {name: value.__dict__[name] for name in self.fields if name in value.__dict__}
@@ -255,13 +313,12 @@ class PydanticShape(Shape):
         fields |= {name: field.default(fields) for name, field in gained.items() if field.default}
         cls: Any = self.cls
         instance = cls.__new__(cls)
-        private = {name: each.get_default() for name, each in cls.__private_attributes__.items()}
-        private = {name: each for name, each in private.items() if type(each).__name__ != "PydanticUndefinedType"}
+        private = _private_attributes(cls, values.get("$private", {}), fields)
         state = {
             "__dict__": fields,
             "__pydantic_fields_set__": given,
             "__pydantic_extra__": values.get("$more", {} if cls.model_config.get("extra") == "allow" else None),
-            "__pydantic_private__": private | values.get("$private", {}) if cls.__pydantic_post_init__ else None,
+            "__pydantic_private__": private if cls.__pydantic_post_init__ else None,
         }
         for name, each in state.items():
             if not (
@@ -279,6 +336,8 @@ class EnumShape(Shape):
 
     def load(self, values: Values, stored: dict[str, str] | None) -> Any:
         cls: Any = self.cls
+        if values.keys().isdisjoint(("$member", "$flags")):
+            raise self.mismatch("was not saved as an enum")
         try:
             return cls(values["$flags"]) if "$flags" in values else cls[values["$member"]]
         except (KeyError, ValueError):
@@ -289,11 +348,17 @@ class CustomShape(Shape):
     def __init__(self, cls: type, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> None:
         super().__init__(cls, {})
         self._encode, self._decode = encode, decode
+        # For what was saved before the class had a codec.
+        self.by_attributes = _shape_by_attributes(cls)
 
     def take_apart(self, value: Any) -> Values:
         return {"$value": self._encode(value)}
 
     def load(self, values: Values, stored: dict[str, str] | None) -> Any:
+        if "$value" not in values:
+            if self.by_attributes is None:
+                raise self.mismatch("was saved by its attributes, and can no longer be built from them")
+            return self.by_attributes.load(values, stored)
         try:
             return self._decode(values["$value"])
         except CheckpointMismatchError:
@@ -323,6 +388,21 @@ def _has_c_fields(cls: type) -> bool:
 
 
 def shape_of(cls: type) -> Shape | None:
+    """None if the class needs a codec."""
+    for base in cls.__mro__:
+        if base.__module__.partition(".")[0] in ("pydantic", "pydantic_core") and base.__name__ in _PYDANTIC_SCALARS:
+            return CustomShape(cls, functools.partial(_as_scalar, _PYDANTIC_SCALARS[base.__name__]), cls)
+    return _shape_by_attributes(cls)
+
+
+def _as_scalar(scalar: type, value: Any) -> Any:
+    simple = scalar(value)
+    if type(value)(simple) != value:
+        raise ValueError("it would be read back as another value")
+    return simple
+
+
+def _shape_by_attributes(cls: type) -> Shape | None:
     """None if instances hold something that is not in their attributes."""
     if issubclass(cls, enum.Enum):
         return EnumShape(cls, {})

@@ -1,14 +1,19 @@
-"""The standard library's value types, each as a tag and a simpler value. Imported only when one is met."""
+"""The standard library's value types and `RemoteError`, each as a tag and a simpler value. Imported only on use."""
 
 import collections
 import datetime as dt
 import decimal
 import fractions
+import ipaddress
 import pathlib
+import re
+import types
 import uuid
 import zoneinfo
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from agent_workflows._errors import RemoteError
 
 
 class Standard(NamedTuple):
@@ -46,7 +51,7 @@ def _zone_key(zone: zoneinfo.ZoneInfo) -> str:
     return zone.key
 
 
-def _path(cls: type[pathlib.PurePath], tag: str) -> dict[type, Standard]:
+def _as_text(cls: type, tag: str) -> dict[type, Standard]:
     return {cls: Standard(tag, str, cls)}
 
 
@@ -65,10 +70,19 @@ BY_CLASS: dict[type, Standard] = {
     dt.timedelta: Standard("$timedelta", lambda v: [v.days, v.seconds, v.microseconds], lambda v: dt.timedelta(*v)),
     dt.timezone: Standard("$timezone", _timezone, lambda v: dt.timezone(*v)),
     zoneinfo.ZoneInfo: Standard("$zone", _zone_key, zoneinfo.ZoneInfo),
-    **_path(pathlib.PosixPath, "$posixpath"),
-    **_path(pathlib.WindowsPath, "$windowspath"),
-    **_path(pathlib.PurePosixPath, "$pureposixpath"),
-    **_path(pathlib.PureWindowsPath, "$purewindowspath"),
+    **_as_text(pathlib.PosixPath, "$posixpath"),
+    **_as_text(pathlib.WindowsPath, "$windowspath"),
+    **_as_text(pathlib.PurePosixPath, "$pureposixpath"),
+    **_as_text(pathlib.PureWindowsPath, "$purewindowspath"),
+    **_as_text(ipaddress.IPv4Address, "$ipv4address"),
+    **_as_text(ipaddress.IPv6Address, "$ipv6address"),
+    **_as_text(ipaddress.IPv4Network, "$ipv4network"),
+    **_as_text(ipaddress.IPv6Network, "$ipv6network"),
+    **_as_text(ipaddress.IPv4Interface, "$ipv4interface"),
+    **_as_text(ipaddress.IPv6Interface, "$ipv6interface"),
+    re.Pattern: Standard("$pattern", lambda v: [v.pattern, v.flags], lambda v: re.compile(*v)),
+    types.SimpleNamespace: Standard("$namespace", vars, lambda v: types.SimpleNamespace(**v), mutable=True),
+    RemoteError: Standard("$remoteerror", lambda v: [v.type_name, v.message, v.traceback], lambda v: RemoteError(*v)),
     collections.deque: Standard("$deque", lambda v: [list(v), v.maxlen], lambda v: collections.deque(*v), mutable=True),
     collections.OrderedDict: Standard("$ordereddict", dict, collections.OrderedDict, mutable=True),
     collections.Counter: Standard("$counter", dict, collections.Counter, mutable=True),
