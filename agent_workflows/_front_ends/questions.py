@@ -50,6 +50,12 @@ def describe_requests(
     return described
 
 
+def prompt_of(request: ExternalRequest) -> str | None:
+    """The question in words, if the request's data has a `prompt`."""
+    prompt = getattr(request.data, "prompt", None)
+    return prompt if isinstance(prompt, str) and prompt else None
+
+
 def type_name(annotation: Any) -> str:
     return getattr(annotation, "__name__", None) or str(annotation)
 

@@ -11,13 +11,9 @@ from agent_workflows import (
     SubworkflowBinding,
     Workflow,
 )
+from agent_workflows._front_ends.workflows import key_of
 
 Graph = dict[str, list[dict[str, Any]]]
-
-
-def key_of(*path: str) -> str:
-    """How a view names the executor at this path of sub-workflows."""
-    return "/".join(id.replace("%", "%25").replace("/", "%2F") for id in path)
 
 
 def stored(view: CheckpointView, labelled: Graph) -> Graph:

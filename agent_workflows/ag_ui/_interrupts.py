@@ -8,7 +8,7 @@ from ag_ui.core import ResumeEntry
 
 from agent_workflows import ExternalRequest, ExternalResponse
 from agent_workflows._front_ends.answers import Approval, ToolResult, answer_type, call_of, response_with
-from agent_workflows._front_ends.questions import type_name
+from agent_workflows._front_ends.questions import prompt_of, type_name
 from agent_workflows._json_values import JsonTypeError, JsonValueError, from_json, json_schema, to_json
 from agent_workflows.ag_ui._errors import RefusedError, logger
 from agent_workflows.ag_ui._marker import Json
@@ -78,7 +78,8 @@ def _interrupt(request: ExternalRequest, checkpoint_id: str, call_id: str | None
         _omit_data(interrupt, str(error))
         return interrupt
     about |= {"data": data, "value": data if isinstance(data, dict) else {"data": data}}
-    return {**interrupt, "message": data} if isinstance(data, str) else interrupt
+    message = data if isinstance(data, str) else prompt_of(request)
+    return interrupt if message is None else {**interrupt, "message": message}
 
 
 def _omit_data(interrupt: Json, why: str) -> None:
