@@ -7,7 +7,7 @@ import traceback
 import click
 
 from agent_workflows import CheckpointCorruptError, CheckpointStoreError, WorkflowError
-from agent_workflows._cli import options, terminal
+from agent_workflows._cli import declarative, options, terminal
 from agent_workflows._cli.commands import history, maintain, read, run, serve
 from agent_workflows._cli.exits import Exit, LostTrackError, first_in, in_brief
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE, load
@@ -22,7 +22,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 @options.as_json
 def graph(reference: str | None, notation: str, as_json: bool) -> None:
     """Draw a workflow as Mermaid or Graphviz DOT."""
-    loaded = load(reference)
+    loaded = load(reference, to_run=False)
     diagram = loaded.workflow.to_dot_string() if notation == "dot" else loaded.workflow.to_mermaid_string()
     if as_json:
         terminal.print_json({"workflow": loaded.name, "format": notation, "diagram": diagram})
@@ -34,7 +34,7 @@ def graph(reference: str | None, notation: str, as_json: bool) -> None:
 
 _SECTIONS = {
     "Run": [run.run, serve.worker, serve.serve],
-    "Look": [read.sessions, read.show, history.history, read.diff, graph, serve.inspect],
+    "Look": [read.sessions, read.show, history.history, read.diff, graph, declarative.check, serve.inspect],
     "Mend": [run.respond, run.retry, run.restore, run.attach, maintain.cancel],
     "Maintain": [maintain.prune, maintain.verify],
 }

@@ -1,4 +1,4 @@
-"""Finds the function that `module:factory` or `file.py:factory` names."""
+"""Finds the workflow that `module:factory`, `file.py:factory` or `flow.yaml` names."""
 
 import importlib
 import importlib.util
@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from agent_workflows import Workflow
+from agent_workflows._cli import declarative
 from agent_workflows._cli.exits import UserError, in_brief
 from agent_workflows._cli.terminal import prints_aside
 from agent_workflows._front_ends.workflows import registered_name
@@ -28,9 +29,15 @@ class Loaded(NamedTuple):
         return registered_name(self.workflow)
 
 
-def load(reference: str | None) -> Loaded:
+def load(reference: str | None, *, to_run: bool = True) -> Loaded:
+    """A YAML file that is not `to_run` needs none of its agents or handlers."""
     if not reference:
-        raise UserError(f"Name the workflow as module:factory or file.py:factory, or set {WORKFLOW_VARIABLE}.")
+        raise UserError(
+            f"Name the workflow as module:factory, file.py:factory or flow.yaml, or set {WORKFLOW_VARIABLE}."
+        )
+    if declarative.is_definition(reference):
+        defined = declarative.build(reference, to_run=to_run)
+        return Loaded(lambda: defined, defined)
     source, _, name = reference.rpartition(":")
     if not source or not name.isidentifier():
         source, name = reference.removesuffix(":"), ""

@@ -25,7 +25,7 @@ workflow = click.option(
     metavar="WORKFLOW",
     envvar=WORKFLOW_VARIABLE,
     show_envvar=True,
-    help="The session's workflow, as module:factory or file.py:factory.",
+    help="The session's workflow, as module:factory, file.py:factory or flow.yaml.",
 )
 loop = click.option(
     "--loop",

@@ -6,11 +6,12 @@ from typing import Any
 from rich.console import Console
 
 from agent_workflows import ExternalRequest
-from agent_workflows._cli import terminal
+from agent_workflows._cli import declarative, terminal
 from agent_workflows._cli.environment_choice import SHORT_ID, EnvironmentChoice
 from agent_workflows._cli.values import answer_schema, sketch
 from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._front_ends.questions import describe_requests
+from agent_workflows._front_ends.views import class_name_in, fields_in
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 Json = dict[str, Any]
@@ -39,16 +40,21 @@ async def requests_json(
         return []
     head = await environment.checkpoint_manager.view(session.head)
     described = head.requests if pending is None else describe_requests(pending, head, answer_schema)
+    prompts = {each.request_id: declarative.prompt_of(each) for each in pending or ()}
     for each in described:
         each["response_schema"] = each.pop("schema", None)
+        if prompt := prompts.get(each["request_id"]):
+            each["prompt"] = prompt
     return described
 
 
 def print_request(request: Json, to: Console) -> None:
     terminal.line(("Request ", "bold yellow"), request["request_id"], " from ", request["port_id"], to=to)
     data = request["data"]
-    if isinstance(data, dict) and "$type" in data:
-        terminal.value(data["$type"], {key: each for key, each in data.items() if key != "$type"}, to=to)
+    if "prompt" in request:
+        terminal.paragraph(request["prompt"], indent=2, to=to)
+    elif kind := class_name_in(data):
+        terminal.value(kind, fields_in(data), to=to)
     else:
         terminal.value("Asks", data, to=to)
     schema = request["response_schema"]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agent_workflows import ExternalRequest, ExternalResponse, Workflow
+from agent_workflows._cli import declarative
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.terminal import compact
 from agent_workflows._front_ends.answers import Approval, ToolResult, answer_type, response_with
@@ -105,6 +106,8 @@ def _shorthand(wanted: Any) -> type | None:
 
 
 def _answer_types(request: ExternalRequest) -> list[Any]:
+    if types := declarative.answer_types(request):
+        return list(types)
     wanted = answer_type(request)
     return [short, wanted] if (short := _shorthand(wanted)) else [wanted]
 

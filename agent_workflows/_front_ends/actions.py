@@ -1,5 +1,7 @@
 """The rules for acting on a session that hold both here and on the command line."""
 
+import contextlib
+
 from agent_workflows import RunStateError
 from agent_workflows._extras import needs_extra
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
@@ -17,4 +19,6 @@ def import_event_classes() -> None:
     """A stored event can be read only if its class is imported, and a workflow need not import what served it."""
     with needs_extra("cli"):
         import agent_workflows.ag_ui
-        import agent_workflows.agents  # noqa: F401
+        import agent_workflows.agents
+    with contextlib.suppress(ImportError):  # It has an extra of its own.
+        import agent_workflows.declarative  # noqa: F401

@@ -1,4 +1,4 @@
-"""How a workflow and its parts are named, and how it is set going."""
+"""How a workflow is named, and set going."""
 
 from agent_workflows import ProtocolDescriptor, Workflow
 from agent_workflows.agents import TurnToken
@@ -12,8 +12,3 @@ def registered_name(workflow: Workflow) -> str:
 def with_turn_token(protocol: ProtocolDescriptor, message: object) -> list[object]:
     """The messages to submit. A chat workflow only gathers its input until it is given the word."""
     return [message, TurnToken(emit_events=True)] if protocol.is_chat_protocol() else [message]
-
-
-def key_of(*path: str) -> str:
-    """How a checkpoint's view names the executor or scope at this path of sub-workflows."""
-    return "/".join(id.replace("%", "%25").replace("/", "%2F") for id in path)

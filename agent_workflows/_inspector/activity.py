@@ -24,7 +24,7 @@ from agent_workflows import (
     WorkflowWarningEvent,
 )
 from agent_workflows._front_ends.failures import without_passwords
-from agent_workflows._front_ends.workflows import key_of
+from agent_workflows._front_ends.views import key_of
 from agent_workflows._json_values import to_json
 from agent_workflows._voided_work import path_of
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus

@@ -11,7 +11,7 @@ from agent_workflows import (
     SubworkflowBinding,
     Workflow,
 )
-from agent_workflows._front_ends.workflows import key_of
+from agent_workflows._front_ends.views import key_of
 
 Graph = dict[str, list[dict[str, Any]]]
 

@@ -76,7 +76,7 @@ async def _attach(
 async def run(follower: Follower, text: str | None, file: str | None, session_id: str | None) -> int:
     """Start a session and follow it.
 
-    WORKFLOW is module:factory or file.py:factory. At a terminal, requests are asked as they arrive.
+    WORKFLOW is module:factory, file.py:factory or flow.yaml. At a terminal, requests are asked as they arrive.
     """
     workflow, new_id = follower.loaded.workflow, os.urandom(8).hex() if session_id is None else session_id
     with terminal.prints_aside():
