@@ -38,7 +38,7 @@ class Translator:
     def __init__(self, agent_id: str | None, include_exception_details: bool, include_outputs: bool) -> None:
         self._agent_id, self._details, self._outputs = agent_id, include_exception_details, include_outputs
         self._response_id = uuid.uuid4().hex
-        self._streamed: set[str | None] = set()
+        self._streamed: set[tuple[ExecutorPath, str | None]] = set()
         # A call is shown once its result or approval request follows. Else it becomes a request, and is shown as that.
         self._calls: dict[tuple[ExecutorPath, str], AgentResponseUpdate] = {}
 
@@ -59,11 +59,12 @@ class Translator:
 
     def _translate(self, event: WorkflowEvent) -> Iterator[AgentResponseUpdate]:
         if isinstance(event, AgentResponseUpdateEvent):
-            self._streamed.add(event.update.message_id)
+            if (event.update.message_id or "").strip():
+                self._streamed.add((path_of(event), event.update.message_id))
             yield from self._relay(path_of(event), attrs.evolve(event.update, raw_representation=event))
         elif isinstance(event, AgentResponseEvent):
             for message in event.response.messages if self._outputs else ():
-                if not (message.message_id or "").strip() or message.message_id not in self._streamed:
+                if (path_of(event), message.message_id) not in self._streamed:
                     yield from self._relay(path_of(event), self._from_message(event, message))
         elif isinstance(event, WorkflowErrorEvent):
             text = _describe(event.exception) if self._details else "The workflow failed."
