@@ -13,7 +13,7 @@ from agent_workflows._formulas.conversions import CONVERSIONS, to_decimal, to_fl
 from agent_workflows._formulas.errors import FormulaRunError, MissingColumnError
 from agent_workflows._formulas.functions.calls import Call, form
 from agent_workflows._formulas.numbers import Number, finite
-from agent_workflows._formulas.types import MOMENTS, NUMBER, UNKNOWN, Value, type_of
+from agent_workflows._formulas.types import DYNAMIC, MOMENTS, NUMBER, UNKNOWN, Value, type_of
 
 
 def _like_first(values: Iterable[Value], run: Run, *, moments: bool) -> list[Value]:
@@ -64,11 +64,11 @@ _AGGREGATES: dict[str, Callable[[list[Value]], Value]] = {
 def aggregate(call: Call) -> Code:
     combine = _AGGREGATES[call.name]
     first, scope = call.source(UNKNOWN)
-
-    if len(call) == 2 and (first.type.kind == "Table" or first.type == UNKNOWN):
-        second = call.per_row(attrs.evolve(scope, optional=first.type == UNKNOWN), call.arguments[1])
+    undecided = first.type in (UNKNOWN, DYNAMIC)
+    if len(call) == 2 and (first.type.kind == "Table" or undecided):
+        second = call.per_row(attrs.evolve(scope, optional=undecided), call.arguments[1])
         check_converts(second.type, NUMBER)
-        item = UNKNOWN if first.type == UNKNOWN else second.type
+        item = UNKNOWN if undecided else second.type
 
         def values(run: Run) -> Iterable[Value]:
             value = first.evaluate(run)
@@ -76,7 +76,7 @@ def aggregate(call: Call) -> Code:
                 run.spend(len(value))
                 return second.each(run, value)
             try:
-                return [value, second.once(run, None)] if first.type == UNKNOWN else []
+                return [value, second.once(run, None)] if undecided else []
             except MissingColumnError:
                 if value is None:  # It names a column, so the blank stands for a table.
                     return []

@@ -82,7 +82,7 @@ def _compile(pattern: str, options: str) -> regex.Pattern[str]:
         whole = f"{start if '^' in options else ''}(?:{body}){end if '$' in options else ''}"
         return regex.compile(whole, flags, cache_pattern=False)
     except regex.error as error:
-        raise _refusal(pattern, error.msg) from None
+        raise _refusal(pattern, str(error).partition(" at position")[0]) from None
 
 
 def _is_match(run: Run, text: str, pattern: str, options: str = "") -> bool:

@@ -94,10 +94,9 @@ def table(call: Call) -> Code:
     return Code(evaluate, table_type(row))
 
 
-@form("First Last Index", 1, 2)
+@form("First Last", 1, 1)
+@form("Index", 2, 2)
 def one_row(call: Call) -> Code:
-    if len(call) != (2 if call.name == "Index" else 1):
-        raise FormulaTypeError("Index takes a table and a number; First and Last take only a table.")
     source = call.code(0)
     table = converted(source, TABLE).evaluate
     number = call.code(1, NUMBER, keep_blank=False).evaluate if call.name == "Index" else None
