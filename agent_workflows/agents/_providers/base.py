@@ -1,5 +1,6 @@
 """What context providers and history providers share."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -8,7 +9,13 @@ import attrs
 
 from agent_workflows._errors import ConfigurationError
 from agent_workflows.agents._agent.session import AgentSession
-from agent_workflows.agents._messages.messages import AgentRequestMessageSourceType, ChatMessage, Messages, as_messages
+from agent_workflows.agents._messages.messages import (
+    AgentRequestMessageSourceType,
+    ChatMessage,
+    ChatRole,
+    Messages,
+    as_messages,
+)
 from agent_workflows.agents._providers.state import save_changes_in_place
 
 if TYPE_CHECKING:
@@ -74,7 +81,28 @@ class Provider:
 
     def _marked(self, messages: Messages, source_type: AgentRequestMessageSourceType) -> list[ChatMessage]:
         name = type(self).__qualname__
-        return [message.with_agent_request_message_source(source_type, name) for message in as_messages(messages)]
+        return [_with_source(message, source_type, name) for message in as_messages(messages)]
+
+
+def _with_source(message: ChatMessage, source_type: AgentRequestMessageSourceType, source_id: str) -> ChatMessage:
+    """`with_agent_request_message_source`, without writing the same JSON for each message of a long history."""
+    marked = copy.copy(message)
+    properties = _marked_properties(message.additional_properties_json, source_type, source_id)
+    object.__setattr__(marked, "additional_properties_json", properties)
+    return marked
+
+
+@functools.lru_cache(maxsize=64)
+def _marked_properties(
+    properties: str | None, source_type: AgentRequestMessageSourceType, source_id: str
+) -> str | None:
+    blank = ChatMessage(ChatRole.USER, additional_properties=properties)
+    return blank.with_agent_request_message_source(source_type, source_id).additional_properties_json
+
+
+@functools.lru_cache(maxsize=64)
+def _source_type(properties: str | None) -> AgentRequestMessageSourceType:
+    return ChatMessage(ChatRole.USER, additional_properties=properties).get_agent_request_message_source_type()
 
 
 def first_service(holders: Iterable[Any], service_type: type[T]) -> T | None:
@@ -84,11 +112,11 @@ def first_service(holders: Iterable[Any], service_type: type[T]) -> T | None:
 
 def only_external(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
     external = AgentRequestMessageSourceType.EXTERNAL
-    return [message for message in messages if message.get_agent_request_message_source_type() is external]
+    return [message for message in messages if _source_type(message.additional_properties_json) is external]
 
 
 def without_source(messages: Iterable[ChatMessage], source_type: AgentRequestMessageSourceType) -> list[ChatMessage]:
-    return [message for message in messages if message.get_agent_request_message_source_type() is not source_type]
+    return [message for message in messages if _source_type(message.additional_properties_json) is not source_type]
 
 
 def require_kind(providers: Iterable[object], kind: type) -> None:
