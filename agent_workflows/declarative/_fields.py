@@ -150,7 +150,7 @@ class Fields:
 
     def word(self, name: str, *, required: bool = False) -> str | None:
         scalar = self._scalar(name, self.take(name, required=required))
-        return scalar and scalar.text
+        return None if scalar is None else scalar.text
 
     def fixed_choice(self, name: str, choices: Collection[str]) -> str | None:
         text = self.word(name, required=True)

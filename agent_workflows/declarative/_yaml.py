@@ -102,7 +102,7 @@ def read_text(source: Source) -> tuple[Place, str]:
 
 def parse(text: str, place: Place) -> Node:
     try:
-        events = iter(yaml.parse(text, _Parser))
+        events: Iterator[Any] = iter(yaml.parse(text, _Parser))
         next(events)
         if isinstance(next(events), yaml.StreamEndEvent):
             raise place.mistake("The file is empty.")

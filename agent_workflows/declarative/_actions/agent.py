@@ -73,11 +73,12 @@ class InvokeAzureAgent(Action):
 
     async def resume(self, visit: Visit, answer: object) -> Ask | None:
         state: AgentVisit = await visit.context.read_state("visit")
+        still_open: list[OpenCall] = []
         if not state.open_calls:
-            messages, still_open = only_speech(messages_of(answer)), []
+            messages = only_speech(messages_of(answer))
         else:
             given = answer_messages(answer, state.open_calls[0])
-            messages, still_open = list(state.settled), []
+            messages = list(state.settled)
             for call in state.open_calls:
                 if (settlement := settlement_of(call, given)) is None:
                     still_open.append(call)
