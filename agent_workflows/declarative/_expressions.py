@@ -30,6 +30,7 @@ Variables: TypeAlias = Mapping[str, Mapping[str, Value]]
 # Only a number that prints as it is written, so that a postcode such as 01234 or an id such as 1e5 stays text.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _DECIMAL_DIGITS = 28
+_ITSELF = compile_formula("Local.Value", {"Local": ["Value"]})
 
 
 class Variable(NamedTuple):
@@ -137,12 +138,22 @@ class Structure(Expression):
 
     def evaluate(self, variables: Variables) -> Value:
         if isinstance(self.members, dict):
-            return to_value({name: each.evaluate(variables) for name, each in self.members.items()})
-        return to_value([each.evaluate(variables) for each in self.members])
+            return within_limits({name: each.evaluate(variables) for name, each in self.members.items()})
+        items = [each.evaluate(variables) for each in self.members]
+        rows = [each for each in items if isinstance(each, dict)]
+        if len(rows) < len(items):
+            rows = [{"Value": each} for each in items]
+        blank_row: dict[str, Value] = {name: None for row in rows for name in row}
+        return within_limits([blank_row | row for row in rows])
 
     def formulas(self) -> Iterator[PlacedFormula]:
         members = self.members.values() if isinstance(self.members, dict) else self.members
         return (formula for each in members for formula in each.formulas())
+
+
+def within_limits(value: Value) -> Value:
+    """Checked as the result of a formula is. `to_value` would also copy every part that is shared."""
+    return _ITSELF.evaluate({"Local": {"Value": value}})
 
 
 def as_text(value: Value, field: str) -> str:

@@ -1,9 +1,9 @@
 """Actions that add rows to a table and take them from it."""
 
-from agent_workflows._formulas import Value, to_value
+from agent_workflows._formulas import Value
 from agent_workflows.declarative._actions.base import Action
 from agent_workflows.declarative._errors import DeclarativeActionError
-from agent_workflows.declarative._expressions import LIMITS, kind_of
+from agent_workflows.declarative._expressions import LIMITS, kind_of, within_limits
 from agent_workflows.declarative._fields import Fields
 from agent_workflows.declarative._visit import Visit
 
@@ -67,7 +67,7 @@ def _fitted(value: Value, rows: list[Row]) -> Row:
     else:
         row = {column: value.get(column) if isinstance(value, dict) else value for column in rows[0]}
     # Checked as a table, so that a loop which adds a table to itself meets the limits.
-    to_value([row])
+    within_limits([row])
     return row
 
 
