@@ -111,7 +111,7 @@ def test_a_file_that_cannot_be_read_says_why(text, said):
         document("- SetValue\n  path: Local.X"),
         document("- SetVariable\n  variable: Workflow.Outputs.result\n  value: 1"),
         document("- Foreach\n  source: =[1]\n  itemName: item"),
-        document("- Question\n  question: {text: Why?}\n  variable: Local.X"),
+        document("- Question\n  question: {text: Why}\n  variable: Local.X"),
         document("- SendActivity\n  activity:\n    text: hi"),
         document("- say =inputs.name"),
     ],

@@ -98,9 +98,10 @@ async def test_a_sample_gives_its_result(name, deploy):
 
 @pytest.mark.parametrize("name", STORIES)
 async def test_resuming_from_any_checkpoint_equals_the_uninterrupted_run(name):
-    input, answers, _ = STORIES[name]
+    input, answers, said = STORIES[name]
     environment = InProcessExecution.lockstep.with_checkpointing(CheckpointManager.create_in_memory())
     whole, rebuilt = await play(build(name), *answers, input=input, environment=environment), build(name)
+    assert whole.responses == said
     for index, event in enumerate(whole.events):
         if isinstance(event, SuperStepCompletedEvent):
             rest = Played(whole.events[index + 1 :])

@@ -52,7 +52,8 @@ async def test_input_during_a_pass_waits_until_the_pass_ends(deploy):
 
 
 async def test_a_browser_answers_a_question_with_plain_text():
-    app = create_app(lambda: build("- Question\n  variable: Local.Name\n  prompt: Name?\n- say Hello {Local.Name}"))
+    workflow = build("- Question\n  variable: Local.Name\n  prompt: Name?\n- say Hello {Local.Name}")
+    app = create_app(lambda: workflow, environment="memory:", owner=None)
 
     async def post(client, **body):
         reply = await client.post("/", json={"threadId": "t", "messages": [], "tools": [], "context": [], **body})

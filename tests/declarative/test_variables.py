@@ -206,14 +206,17 @@ async def test_editing_what_is_no_table_fails():
     assert "Local.T must be a table, not a number" in str(played.error)
 
 
+LONG = '=[Concat(Sequence(1000), "0123456789")]'
+
+
 @pytest.mark.parametrize(
     ("start", "doubling"),
     [
         ("x", "SetVariable again\n  variable: Local.X\n  value: =Local.X & Local.X"),
         ("x", "SetTextVariable again\n  variable: Local.X\n  value: '{Local.X}{Local.X}'"),
         ("=[1]", "SetVariable again\n  variable: Local.X\n  value: =Table(Local.X, Local.X)"),
-        ("x", "SetVariable again\n  variable: Local.X\n  value: {a: =Local.X, b: =Local.X}"),
-        ("=[]", "EditTable again\n  itemsVariable: Local.X\n  changeType: Add\n  value: ={t: Local.X}"),
+        (LONG, "SetVariable again\n  variable: Local.X\n  value: {a: =Local.X, b: =Local.X}"),
+        (LONG, "EditTable again\n  itemsVariable: Local.X\n  changeType: Add\n  value: =Local.X"),
         ("x", "SetVariable again\n  variable: Local.X\n  value: =Sequence(1e9)"),
     ],
     ids=["text", "template", "rows", "mapping", "edit", "sequence"],

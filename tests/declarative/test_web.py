@@ -26,8 +26,8 @@ from tests.declarative.playing import build, follow, play
 
 SECRET = "s3cr3t/t0ken"
 
-# The SDK leaves httpx2's generators unclosed when it reads an event stream, and trio says so.
-reads_event_streams = pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning")
+# httpx2 leaves generators of its own unclosed when a reply is not read to its end, and trio says so.
+stops_reading = pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning")
 
 
 class Echo(BaseHTTPRequestHandler):
@@ -155,6 +155,7 @@ async def test_a_redirect_is_checked_and_takes_headers_to_the_same_origin_only(s
     assert (server.seen[-1]["path"], server.seen[-1]["headers"]["X-Api-Key"]) == ("/here", SECRET)
 
 
+@stops_reading
 @pytest.mark.parametrize("query", ["size=1001", "size=500000&gzip=1", "size=1001&status=302&to=/"])
 async def test_a_reply_past_the_limit_is_refused(query, server):
     played = await play(requesting(f"{server.url}/?{query}", max_response_bytes=1000))
@@ -251,7 +252,7 @@ def calling(url, tool, *fields, then="{JSON(Local.Result)}", handler=None):
     )
 
 
-@reads_event_streams
+@stops_reading
 @pytest.mark.parametrize(
     ("tool", "arguments", "then", "said"),
     [
@@ -265,7 +266,7 @@ async def test_an_mcp_tool_gives_a_table_of_outputs(tool, arguments, then, said,
     assert (await play(calling(library, tool, f"arguments: {arguments}", then=then))).said == [said]
 
 
-@reads_event_streams
+@stops_reading
 async def test_an_mcp_server_is_guarded_as_any_host_is(library, server):
     elsewhere = library.replace("127.0.0.1", "localhost")
     assert "not among the allowed_hosts" in str((await play(calling(elsewhere, "lend"))).error)
