@@ -25,6 +25,8 @@ from agent_workflows.declarative._yaml import Entries, Items, Node, Scalar
 
 T = TypeVar("T")
 
+MAX_FORMULAS = 10_000
+
 _VARIABLE = re.compile(r"(?:init:)?(\w+)\.([^\W\d]\w{0,254})")
 _IGNORED = ("displayName",)
 
@@ -60,7 +62,7 @@ class Fields:
         self.place = place if node is None else place.at(node.line)
         self._findings = findings
         self._node = node if isinstance(node, Entries) else Entries(0, {}, {})
-        self._known = list(_IGNORED)
+        self._known = dict.fromkeys(_IGNORED)
         self._sections: list[Fields] = []
         self._missing: list[str] = []
         self._is_refused = not isinstance(node, Entries | None)
@@ -117,7 +119,7 @@ class Fields:
         return isinstance(node, Entries) and inner in node.entries
 
     def take(self, name: str, *, required: bool = False) -> Node | None:
-        self._known.append(name)
+        self._known[name] = None
         if self.has(name):
             return self._node.entries[name]
         if required:
@@ -162,7 +164,7 @@ class Fields:
     def kind(self, kinds: Collection[str]) -> str | None:
         """Without a kind, nothing can be said of the other fields."""
         if (kind := self.fixed_choice("kind", kinds)) is None:
-            self._known += self.names()
+            self._known |= dict.fromkeys(self.names())
         return kind
 
     def variable(self, name: str) -> Variable:
@@ -275,6 +277,8 @@ class Fields:
         return [*parts, Constant(text[done:])]
 
     def _formula(self, name: str, scalar: Scalar, start: int, end: int) -> PlacedFormula:
+        if len(self._findings.formulas) >= MAX_FORMULAS:
+            raise self.place.at(scalar.line).mistake(f"The file has more than {MAX_FORMULAS:,} formulas, the limit.")
         self._findings.formulas.append(PlacedFormula(scalar, start, end, name, self.place.at(scalar.line)))
         return self._findings.formulas[-1]
 

@@ -18,6 +18,7 @@ from agent_workflows.agents import (
     ChatMessage,
     ChatOptions,
     ChatRole,
+    TextContent,
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
 )
@@ -101,9 +102,11 @@ class LocalAgentProvider(ResponseAgentProvider):
         session = await agent.deserialize_session(known["session"]) if known else await agent.create_session()
         missed = (await self._read(conversation_id))[known["seen"] if known else 0 :]
         heard = [*(_as_heard(each, agent_id) for each in only_speech(missed)), *(messages or ())]
+        if all(isinstance(part, TextContent) and not part.text.strip() for each in heard for part in each.contents):
+            heard = [_NOTHING_NEW]
 
         updates, message_id = [], uuid.uuid4().hex
-        async with agent.run_streaming(heard or [_NOTHING_NEW], session, _options(input_arguments)) as stream:
+        async with agent.run_streaming(heard, session, _options(input_arguments)) as stream:
             async for update in stream:
                 message_id = update.message_id or message_id
                 updates.append(attrs.evolve(update, author_name=agent_id, message_id=message_id))

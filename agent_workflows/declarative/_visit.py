@@ -1,4 +1,4 @@
-"""What an action can do while it has control. The names of the scopes and their keys are a stored format."""
+"""What an action can do while it has control."""
 
 import datetime
 import hashlib
@@ -16,6 +16,7 @@ from agent_workflows.declarative._expressions import Variable
 from agent_workflows.declarative._fields import Field
 from agent_workflows.declarative._messages import to_record
 from agent_workflows.declarative._settings import Settings
+from agent_workflows.declarative._variables import VariableStore
 
 T = TypeVar("T")
 
@@ -36,13 +37,12 @@ SYSTEM_VARIABLES = (*_FIXED, *_OF_LAST_MESSAGE, "Conversation", MAIN_CONVERSATIO
 
 
 class Visit:
-    """Variables are workflow state: a scope for each scope, and a key for each variable. They never change in place."""
-
     def __init__(self, action_id: str, context: WorkflowContext, settings: Settings) -> None:
         self.action_id = action_id
         self.context = context
         self.settings = settings
         self.provider = settings.provider
+        self.variables = VariableStore(context)
 
     # Variables
 
@@ -72,12 +72,11 @@ class Visit:
             if name in _OF_LAST_MESSAGE:
                 message = await self.read(_LAST_MESSAGE)
                 return message[_OF_LAST_MESSAGE[name]] if isinstance(message, dict) else None
-        value: Value = await self.context.read_state(name, scope)
-        return value
+        return await self.variables.read(variable)
 
     async def assign(self, variable: Variable | None, value: Value) -> None:
         if variable is not None:
-            await self.context.queue_state_update(variable.name, value, variable.scope)
+            await self.variables.write(variable, value)
 
     # Conversations
 

@@ -13,6 +13,7 @@ from agent_workflows.declarative._errors import Place
 
 MAX_FILE_SIZE = 2**20
 MAX_DEPTH = 100
+MAX_VALUES = 50_000
 
 Source: TypeAlias = str | os.PathLike[str] | IO[str] | IO[bytes]
 
@@ -102,7 +103,7 @@ def read_text(source: Source) -> tuple[Place, str]:
 
 def parse(text: str, place: Place) -> Node:
     try:
-        events: Iterator[Any] = iter(yaml.parse(text, _Parser))
+        events = _events(text, place)
         next(events)
         if isinstance(next(events), yaml.StreamEndEvent):
             raise place.mistake("The file is empty.")
@@ -120,6 +121,13 @@ def parse(text: str, place: Place) -> Node:
         raise place.at(line).mistake(f"This is not valid YAML: {error.problem}{began}.{_advice(error)}") from None
     except (ValueError, OverflowError) as error:  # How PyYAML meets an escape such as \UFFFFFFFF.
         raise place.mistake(f"This is not valid YAML: {error}.") from None
+
+
+def _events(text: str, place: Place) -> Iterator[Any]:
+    for count, event in enumerate(yaml.parse(text, _Parser)):
+        if count > MAX_VALUES:
+            raise place.mistake(f"The file has more than {MAX_VALUES:,} keys, values and brackets, the limit.")
+        yield event
 
 
 def _advice(error: yaml.MarkedYAMLError) -> str:

@@ -73,7 +73,9 @@ def build(file: str | Path) -> Workflow:
     try:
         return DeclarativeWorkflowBuilder.build(str, file, options(client))
     except DeclarativeModelError as error:
-        sys.exit(f"{error}" if client else f"{error}\nFor agents, set OPENAI_MODEL and OPENAI_API_KEY or OPENAI_BASE_URL.")
+        sys.exit(
+            f"{error}" if client else f"{error}\nFor agents, set OPENAI_MODEL and OPENAI_API_KEY or OPENAI_BASE_URL."
+        )
 
 
 def library() -> Workflow:

@@ -37,7 +37,9 @@ SHOW_MAIN = """
 
 
 def invoking(*fields, name="Helper"):
-    return "\n        - InvokeAzureAgent" + "".join(f"\n          {each}" for each in (f"agent: {{name: {name}}}", *fields))
+    return "\n        - InvokeAzureAgent" + "".join(
+        f"\n          {each}" for each in (f"agent: {{name: {name}}}", *fields)
+    )
 
 
 def with_helper(actions, client, tools=None):
@@ -96,6 +98,11 @@ async def test_an_external_loop_keeps_its_conversation_until_the_action_is_done(
     assert played.responses == ["heard 1", "heard 3", "heard 5", "heard 1"]
 
 
+async def test_an_agent_with_nothing_to_hear_still_gets_a_prompt():
+    workflow = with_helper(invoking("conversationId: =System.ConversationId"), ScriptedChatClient(["Welcome."]))
+    assert (await play(workflow, input="")).responses == ["Welcome."]
+
+
 def two_payments():
     paid = []
 
@@ -118,7 +125,9 @@ async def test_an_answer_for_another_request_is_not_used():
     workflow, paid = two_payments()
 
     def approve(request, **changes):
-        return ExternalInputResponse([attrs.evolve(each.create_response(True), **changes) for each in contents(request)])
+        return ExternalInputResponse(
+            [attrs.evolve(each.create_response(True), **changes) for each in contents(request)]
+        )
 
     played = await play(workflow, lambda request: approve(request, request_id="other"), approve)
     assert (paid, len(played.of(WorkflowWarningEvent)), played.responses[-1]) == ([1, 2], 1, "done")
@@ -194,7 +203,9 @@ CONVERSATION = """
 )
 async def test_messages_are_retrieved_by_page(fields, texts):
     retrieve = "kind: RetrieveConversationMessages, id: get, conversationId: =Local.Side, messages: Local.All"
-    played = await play(f'{CONVERSATION}        - {{{retrieve}, {fields}}}\n        - say {{Concat(Local.All, Text, "|")}}')
+    played = await play(
+        f'{CONVERSATION}        - {{{retrieve}, {fields}}}\n        - say {{Concat(Local.All, Text, "|")}}'
+    )
     assert played.responses == [texts]
 
 
@@ -244,7 +255,10 @@ class Service(ResponseAgentProvider):
 
 async def test_a_provider_of_ones_own_gets_what_the_file_says(deploy):
     service = Service()
-    workflow = build(invoking("input: {arguments: {n: 2}}") + "\n        - say {System.LastMessage.Id} {System.LastMessageText}", service)
+    workflow = build(
+        invoking("input: {arguments: {n: 2}}") + "\n        - say {System.LastMessage.Id} {System.LastMessageText}",
+        service,
+    )
     async with deploy(lambda: workflow) as environment:
         played = await play(workflow, environment=environment.for_owner("ada"))
     assert played.responses == ["reply", "m1 hello"]

@@ -156,7 +156,12 @@ async def test_a_failure_names_the_line_of_the_formula_and_prints_nothing():
 
 @pytest.mark.parametrize(
     ("input", "said"),
-    [(7, "#7"), ("text", "text"), (ChatMessage(ChatRole.USER, "one"), "one"), ([ChatMessage(ChatRole.USER, "a")] * 2, "a")],
+    [
+        (7, "#7"),
+        ("text", "text"),
+        (ChatMessage(ChatRole.USER, "one"), "one"),
+        ([ChatMessage(ChatRole.USER, "a")] * 2, "a"),
+    ],
 )
 async def test_the_input_type_is_transformed_and_chat_is_taken_as_it_is(input, said, tmp_path):
     (tmp_path / "echo.yaml").write_text(document("- say {System.LastMessageText}"))
@@ -180,7 +185,9 @@ async def test_as_an_agent_each_turn_is_a_pass_over_the_same_variables():
 
 
 async def test_a_file_can_be_a_sub_workflow():
-    child = build("- Question\n  variable: Local.Name\n  prompt: Name?\n- say Hello {Local.Name}").bind_as_executor("child")
+    child = build("- Question\n  variable: Local.Name\n  prompt: Name?\n- say Hello {Local.Name}").bind_as_executor(
+        "child"
+    )
     played = await play(WorkflowBuilder(child).build(), "Ada", environment=InProcessExecution.lockstep)
     assert played.said == ["Hello Ada"]
 

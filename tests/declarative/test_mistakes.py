@@ -94,6 +94,8 @@ NESTED = "- ConditionGroup\n  conditions:\n  - condition: =true\n    actions:\n"
         (document("- say \x00"), r"line 8: The character U\+0000"),
         (document("- say caf\xe9").encode("cp1252"), "line 8: The file is not UTF-8 text"),
         ("a: " + "[" * 100_000, "nested more than 100 levels"),
+        (document("- say " + "{1}" * 10_001), "more than 10,000 formulas"),
+        pytest.param("[" + "a," * 50_000 + "]", "more than 50,000 keys, values", marks=pytest.mark.slow),
         ("#" * (2**20 + 1), "larger than 1 MiB"),
         (HEAD + "".join(f"  - {{id: a{n}}}\n" for n in range(2001)), "more than 2,000 actions"),
     ],
@@ -155,7 +157,16 @@ def test_the_deepest_file_builds():
     assert len(build(actions).reflect_executors()) == 2 + 2 * 24
 
 
-PIECES = [*"{}[]:,-#&*!|>'\"%@`?=\\ \t\n\r\0\x85\ufeff\u2028", ": ", "- ", "\n  ", "---\n", '"\\U9', '"\\ud800"', "null"]
+PIECES = [
+    *"{}[]:,-#&*!|>'\"%@`?=\\ \t\n\r\0\x85\ufeff\u2028",
+    ": ",
+    "- ",
+    "\n  ",
+    "---\n",
+    '"\\U9',
+    '"\\ud800"',
+    "null",
+]
 
 
 def mutated(chance, text, words):

@@ -53,7 +53,7 @@ async def test_input_during_a_pass_waits_until_the_pass_ends(deploy):
 
 async def test_a_browser_answers_a_question_with_plain_text():
     workflow = build("- Question\n  variable: Local.Name\n  prompt: Name?\n- say Hello {Local.Name}")
-    app = create_app(lambda: workflow, environment="memory:", owner=None)
+    app = create_app(lambda: workflow, environment="sqlite:///:memory:", owner=None)
 
     async def post(client, **body):
         reply = await client.post("/", json={"threadId": "t", "messages": [], "tools": [], "context": [], **body})

@@ -137,7 +137,11 @@ PERSON = "{kind: Record, properties: {age: Number, name: {type: String}, pets: {
         ("Time", "10:30", '"10:30:00.000"'),
         ("Table", '["a", "b"]', '["a","b"]'),
         ("Table", '[{"a": 1}, {"b": 2}]', '[{"a":1,"b":null},{"a":null,"b":2}]'),
-        (PERSON, '```json\n{"age": 3, "x": 1, "pets": [{"n": "a", "y": 2}]}\n```', '{"age":3,"name":null,"pets":[{"n":"a"}]}'),
+        (
+            PERSON,
+            '```json\n{"age": 3, "x": 1, "pets": [{"n": "a", "y": 2}]}\n```',
+            '{"age":3,"name":null,"pets":[{"n":"a"}]}',
+        ),
     ],
 )
 async def test_parse_value_gives_the_type_asked_for(value_type, text, shown):
@@ -201,8 +205,33 @@ async def test_an_edit_changes_the_table_and_no_copy_of_it(start, change, operat
     assert (await play(second)).said == [f"{table} {result} {rows}"]
 
 
-async def test_editing_what_is_no_table_fails():
-    played = await play(editing("=1", "- EditTable", "changeType: Clear"))
+@pytest.mark.parametrize(
+    ("then", "said"),
+    [
+        ("- say '{CountRows(Local.T)}'", "99 100 101 102 103 104"),
+        ("- {kind: SetVariable, id: set, variable: Local.T, value: =Sequence(100)}", "96 97 98 99 100 104"),
+        ("- {kind: EditTable, id: take, itemsVariable: Local.T, changeType: TakeLast}", "98 99 100 101 102 104"),
+        ("- ClearAllVariables\n        - {kind: SetVariable, id: set, variable: Local.T, value: '=[]'}", "104"),
+    ],
+)
+async def test_rows_added_to_a_long_table_are_part_of_it(then, said):
+    played = await play(f"""
+        - {{kind: SetVariable, id: start, variable: Local.T, value: =Sequence(99)}}
+        - Foreach
+          items: =Sequence(4, 100)
+          value: Local.N
+          actions:
+            - {{kind: EditTable, id: add, itemsVariable: Local.T, changeType: Add, value: =Local.N}}
+        {then}
+        - {{kind: EditTable, id: last, itemsVariable: Local.T, changeType: Add, value: 104}}
+        - say {{Concat(LastN(Local.T, 6), Value, " ")}}
+    """)
+    assert played.said[-1] == said
+
+
+@pytest.mark.parametrize("change", ["Clear", "Add"])
+async def test_editing_what_is_no_table_fails(change):
+    played = await play(editing("=1", "- EditTable", f"changeType: {change}", "value: 2"))
     assert "Local.T must be a table, not a number" in str(played.error)
 
 

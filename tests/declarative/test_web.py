@@ -258,7 +258,12 @@ def calling(url, tool, *fields, then="{JSON(Local.Result)}", handler=None):
     [
         ("books.find", "{title: Emma}", "{JSON(Local.Result)}", '[{"key":"**********","once":true,"title":"Emma"}]'),
         ("cover", "{size: 2}", '{Concat(Local.Result, Value, " ")}', "xx data:image/png;base64,cGl4ZWxz"),
-        ("lend", "{}", "{Left(First(Local.Result).Value, 7)}{Right(First(Local.Result).Value, 10)}", "Error: It is out."),
+        (
+            "lend",
+            "{}",
+            "{Left(First(Local.Result).Value, 7)}{Right(First(Local.Result).Value, 10)}",
+            "Error: It is out.",
+        ),
         ("tools/list", "{}", '{Concat(First(Local.Result).tools, name, " ")}', "books.find cover lend"),
     ],
 )
@@ -293,5 +298,7 @@ async def test_an_mcp_call_waits_for_approval_without_its_headers(approved, tmp_
         played = await play(workflow, approved, environment=environment)
     assert played.prompts == ['Allow lend with {"n":1} (library)?']
     assert handler.calls == [("there", "library", "lend", {"n": 1}, {"X-Api-Key": SECRET}, "desk")] * approved
-    assert played.said == ['[{"Value":"lent"}]' if approved else '"Error: MCP tool invocation was not approved by user."']
+    assert played.said == [
+        '[{"Value":"lent"}]' if approved else '"Error: MCP tool invocation was not approved by user."'
+    ]
     assert not any(b"s3cr3t" in each.read_bytes() for each in tmp_path.iterdir() if each.is_file())

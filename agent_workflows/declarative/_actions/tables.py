@@ -1,13 +1,14 @@
 """Actions that add rows to a table and take them from it."""
 
+import functools
+
 from agent_workflows._formulas import Value
 from agent_workflows.declarative._actions.base import Action
 from agent_workflows.declarative._errors import DeclarativeActionError
 from agent_workflows.declarative._expressions import LIMITS, kind_of, within_limits
 from agent_workflows.declarative._fields import Fields
+from agent_workflows.declarative._variables import Row
 from agent_workflows.declarative._visit import Visit
-
-Row = dict[str, Value]
 
 _CHANGES = {
     "AddItemOperation": "Add",
@@ -29,16 +30,16 @@ class EditTable(Action):
         self.result = operands.optional_variable("resultVariable")
 
     async def run(self, visit: Visit) -> None:
+        if self.change == "Add":
+            value = await visit.get(self.value)
+            if (added := await visit.variables.add_row(self.table, functools.partial(_fitted, value))) is not None:
+                await visit.assign(self.result, added)
+                return
         rows = await visit.read(self.table)
         if not isinstance(rows, list):
             raise DeclarativeActionError(f"{self.table} must be a table, not {kind_of(rows)}. Start it as =[].")
         result: Value = None
-        if self.change == "Add":
-            if len(rows) >= LIMITS.rows:
-                raise DeclarativeActionError(f"{self.table} has {LIMITS.rows:,} rows, the limit.")
-            result = added = _fitted(await visit.get(self.value), rows)
-            rows = [*rows, added]
-        elif self.change == "Remove":
+        if self.change == "Remove":
             unwanted = await visit.get(self.value)
             if not isinstance(unwanted, list):
                 return
@@ -61,11 +62,13 @@ class EditTableV2(EditTable):
             self.result = None
 
 
-def _fitted(value: Value, rows: list[Row]) -> Row:
-    if not rows:
+def _fitted(value: Value, length: int, last: Row | None) -> Row:
+    if length >= LIMITS.rows:
+        raise DeclarativeActionError(f"The table has {LIMITS.rows:,} rows, the limit.")
+    if last is None:
         row = value if isinstance(value, dict) else {"Value": value}
     else:
-        row = {column: value.get(column) if isinstance(value, dict) else value for column in rows[0]}
+        row = {column: value.get(column) if isinstance(value, dict) else value for column in last}
     # Checked as a table, so that a loop which adds a table to itself meets the limits.
     within_limits([row])
     return row
