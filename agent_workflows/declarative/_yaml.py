@@ -118,7 +118,7 @@ def parse(text: str, place: Place) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise place.at(line).mistake(f"This is not valid YAML: {error.problem}{began}.{_advice(error)}") from None
+        raise place.at(line).mistake(f"This is not valid YAML: {error.problem}{began}.{_advice(error, text)}") from None
     except (ValueError, OverflowError) as error:  # How PyYAML meets an escape such as \UFFFFFFFF.
         raise place.mistake(f"This is not valid YAML: {error}.") from None
 
@@ -130,7 +130,10 @@ def _events(text: str, place: Place) -> Iterator[Any]:
         yield event
 
 
-def _advice(error: yaml.MarkedYAMLError) -> str:
+def _advice(error: yaml.MarkedYAMLError, text: str) -> str:
+    if found := re.search(r"(?m)(?:^ *|[:-])\xa0", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f" Line {line} has a no-break space (U+00A0) where YAML needs a plain one."
     if r"'\t'" in str(error.problem):
         return " Use spaces in place of tabs."
     if "mapping values are not allowed" in str(error.problem):

@@ -40,7 +40,7 @@ LOOPS = {
         - {{kind: EditTable, id: add, itemsVariable: Local.Rows, changeType: Add, value: =Local.Turn}}
 """,
     "Foreach that adds a message": f"""{FOREACH}
-        - {{kind: CopyConversationMessages, id: add, conversationId: =System.ConversationId, messages: =Text(Local.Turn)}}
+        - {{kind: CopyConversationMessages, id: add, conversationId: =System.ConversationId, messages: Noted.}}
 """,
 }
 FILE = """

@@ -90,6 +90,7 @@ NESTED = "- ConditionGroup\n  conditions:\n  - condition: =true\n    actions:\n"
         (document("- say !!python/name:os.getcwd"), "tags and anchors are not allowed"),
         (document("- say Note: this"), "line 8: This is not valid YAML.*put text that holds ': ' in quotes"),
         (document(SET).replace("      value", "\tvalue"), "line 9.*Use spaces in place of tabs"),
+        (document(SET).replace("kind: Workflow", "kind:\xa0Workflow"), "Line 1 has a no-break space"),
         (document(SET) + "---\nkind: Workflow", "a second begins"),
         (document("- say \x00"), r"line 8: The character U\+0000"),
         (document("- say caf\xe9").encode("cp1252"), "line 8: The file is not UTF-8 text"),
