@@ -103,6 +103,11 @@ def build(annotation: Any, notes: Sequence[Any], data: Any, path: str, build_our
         if isinstance(inner := first.get("ctx", {}).get("error"), JsonValueError):
             raise JsonValueError(inner.problem, path + inner.path[1:]) from None
         raise JsonValueError(first["msg"], path) from None
+    except (AttributeError, LookupError, TypeError) as error:
+        if isinstance(error, JsonTypeError):
+            raise
+        # A "before" validator is given the data unchecked, and few expect a wrong kind.
+        raise JsonValueError(f"A validator could not read it ({type(error).__name__})", path) from error
 
 
 @functools.lru_cache(maxsize=256)

@@ -228,6 +228,11 @@ async def test_a_model_with_a_before_validator_takes_json_and_stays_strict():
     assert booked == [Booking(day=day, seat=Seat.AISLE, legs=(1,), until=day)]
 
 
+def test_a_validator_that_trips_over_the_data_gives_a_clear_error():
+    with pytest.raises(StructuredOutputError, match="validator could not read it"):
+        AgentResponse("[1]").parse(Booking)
+
+
 class Cursor:
     def __init__(self, connection):
         self._password = "hunter2"

@@ -176,7 +176,9 @@ def _evaluate(parameter: inspect.Parameter, function: Any) -> Any:
     """One annotation alone, as the function's others may name what exists only for a type checker."""
     if parameter.annotation is parameter.empty:
         return Any
-    source = inspect.unwrap(function if inspect.isroutine(function) else function.__call__)
+    if not inspect.isroutine(function):
+        function = function.__init__ if isinstance(function, type) else function.__call__  # type: ignore[misc]
+    source = inspect.unwrap(function)
     holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
     type_parameters = {each.__name__: each for each in getattr(source, "__type_params__", ())}
     return get_type_hints(holder, getattr(source, "__globals__", {}), type_parameters, include_extras=True)["value"]
