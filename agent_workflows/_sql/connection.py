@@ -8,7 +8,7 @@ Row = tuple[Any, ...]
 
 
 class Connection(ABC):
-    """Runs SQL with `?` placeholders."""
+    """Runs SQL with `?` placeholders. A statement without rows may be sent later, and fail then: catch no error."""
 
     dialect: Literal["sqlite", "postgres"]
 
@@ -23,6 +23,10 @@ class Connection(ABC):
     @abstractmethod
     def lock(self, name: bytes) -> None:
         """Keep out other write transactions that lock `name`, until this one ends."""
+
+    @abstractmethod
+    def now(self) -> int:
+        """Microseconds since 1970 by the database's clock, read no earlier than the last `lock` was taken."""
 
     @abstractmethod
     def notify(self, channel: str, payload: str = "") -> None:

@@ -1,49 +1,65 @@
-"""One transaction for each call, in a worker thread."""
+"""Transactions in worker threads. Calls that wait together share a thread hop and a commit."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import anyio
+import typing_extensions
 
+from agent_workflows._sql.batches import Batches, Call
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.pool import Pool
 from agent_workflows._sql.schema import Schema
 from agent_workflows._sql.workers import Workers
 
 T = TypeVar("T")
+C = typing_extensions.TypeVar("C", bound=Connection, default=Any)
 
 
-class Database(ABC):
+class Database(ABC, Generic[C]):
     """Connects on first use, and then creates or upgrades its tables.
 
     A transaction's function may be called again after a rollback, so it must have no effect outside the database.
-    What it raises rolls the transaction back and passes through. A failure of the database is a
+    What it raises undoes its own changes, and no other call's, and passes through.
+    A failure of the database is a
     `CheckpointStoreError`, and tables from a newer release are a `CheckpointVersionError`.
     A transaction that has started is finished even if its caller is cancelled.
     """
 
-    def __init__(self, schema: Schema | Sequence[Schema], *, readers: int, writers: int) -> None:
+    def __init__(self, schema: Schema | Sequence[Schema], *, readers: int, writers: int, lone: int) -> None:
         self._schemas = (schema,) if isinstance(schema, Schema) else tuple(schema)
-        self._pool = Pool()
-        # Apart, so that writes which wait for a lock cannot hold up reads.
-        self._readers = Workers(readers)
-        self._writers = Workers(writers)
-        self._urgent_writers = Workers(1)
+        self._pool: Pool[C] = Pool()
+        # Apart, so that writes which wait for a lock hold up neither reads nor other writes.
+        self._reads, self._lone_reads = Batches(readers), Workers(1)
+        self._writes, self._lone_writes = Batches(writers), Workers(lone)
+        self._urgent_writes = Workers(1)
 
     async def read(self, function: Callable[[Connection], T]) -> T:
-        """Call `function` on one consistent snapshot."""
-        return await self._readers.run(lambda: self._transact(function, write=False, idempotent=True))
+        """Call `function` on one consistent snapshot, which has all that was committed before."""
+        call = Call(function, idempotent=True)
+        await self._reads.submit(call, functools.partial(self._transact_together, write=False))
+        return await self._finish(call, self._lone_reads, write=False)
 
     async def write(self, function: Callable[[Connection], T], *, idempotent: bool = False, urgent: bool = False) -> T:
-        """Call `function` and commit.
+        """Call `function` and commit. Neither its result nor what it raises comes out before that commit is synced.
 
         In PostgreSQL writes run side by side at READ COMMITTED, so lock a row or use `Connection.lock`.
         If the connection is lost during the commit, nobody knows whether it took effect. An `idempotent` function
         is then run again; for any other the call raises. An `urgent` write does not queue behind the others.
         """
-        workers = self._urgent_writers if urgent else self._writers
-        return await workers.run(lambda: self._transact(function, write=True, idempotent=idempotent))
+        call = Call(function, idempotent=idempotent)
+        if not urgent:
+            await self._writes.submit(call, functools.partial(self._transact_together, write=True))
+        return await self._finish(call, self._urgent_writes if urgent else self._lone_writes, write=True)
+
+    async def _finish(self, call: Call[T], workers: Workers, *, write: bool) -> T:
+        if call.outcome is None:
+            return await workers.run(lambda: self._transact(call, write=write))
+        if isinstance(call.outcome, BaseException):
+            raise call.outcome
+        return call.outcome[0]
 
     @abstractmethod
     async def listen(self, channel: str, on_notice: Callable[[str | None], object]) -> None:
@@ -74,4 +90,8 @@ class Database(ABC):
         await self.aclose()
 
     @abstractmethod
-    def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T: ...
+    def _transact_together(self, calls: list[Call[Any]], *, write: bool) -> None:
+        """Run the calls in one transaction and set their outcomes. Leave without one those that must run alone."""
+
+    @abstractmethod
+    def _transact(self, call: Call[T], *, write: bool) -> T: ...

@@ -9,26 +9,29 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 from agent_workflows._sql.connection import Connection
 
+C = TypeVar("C", bound=Connection)
 
-def _close_idle(idle: dict[int, list[Connection]]) -> None:
+
+def _close_idle(idle: dict[int, list[C]]) -> None:
     for connection in idle.pop(os.getpid(), []):
         connection.close()
 
 
-class Pool:
+class Pool(Generic[C]):
     """A thread-safe stack of connections that are outside any transaction."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         # By process id: a forked child must neither use nor close its parent's connections.
-        self._idle: dict[int, list[Connection]] = {}
+        self._idle: dict[int, list[C]] = {}
         weakref.finalize(self, _close_idle, self._idle)
 
     @contextmanager
-    def borrow(self, connect: Callable[[], Connection]) -> Iterator[Connection]:
+    def borrow(self, connect: Callable[[], C]) -> Iterator[C]:
         """Lend a connection. If the block raises, roll it back, or close it if that fails too."""
         with self._lock:
             stack = self._idle.setdefault(os.getpid(), [])

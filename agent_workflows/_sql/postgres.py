@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._extras import needs_extra
+from agent_workflows._sql.batches import Call
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows._sql.schema import Schema, outdated_schemas, upgrade_schemas
@@ -14,7 +15,7 @@ with needs_extra("postgres"):
     import psycopg
     from psycopg.errors import DeadlockDetected, ReadOnlySqlTransaction
 
-    from agent_workflows._sql.postgres_connection import PostgresConnection
+    from agent_workflows._sql.postgres_connection import LockIsTaken, PostgresConnection
     from agent_workflows._sql.postgres_listener import listen
     from agent_workflows._sql.postgres_url import connection_settings
 
@@ -36,11 +37,25 @@ _BEHIND_THE_ROLES_SCHEMA = """
 _MAY_READ = "SELECT 1 WHERE has_table_privilege('agent_workflows_schemas', 'SELECT')"
 
 
-class PostgresDatabase(Database):
-    """A database named by a libpq URL or keyword string. It pools at most eleven connections for each event loop."""
+def _outcome(connection: PostgresConnection, call: Call[T], is_shared: bool) -> tuple[T] | BaseException | None:
+    """None if the call would have to wait for a lock. Raises only a failure of PostgreSQL."""
+    connection.begin_call(waits=False, is_shared=is_shared)
+    try:
+        result = call.function(connection)
+        connection.end_call()
+    except psycopg.Error:
+        raise
+    except BaseException as error:
+        connection.undo_call()
+        return None if isinstance(error, LockIsTaken) else error
+    return (result,)
+
+
+class PostgresDatabase(Database[PostgresConnection]):
+    """A database named by a libpq URL or keyword string. It pools at most ten connections for each event loop."""
 
     def __init__(self, url: str, schema: Schema | Sequence[Schema]) -> None:
-        super().__init__(schema, readers=4, writers=6)
+        super().__init__(schema, readers=2, writers=2, lone=4)
         self._url = url
 
     async def listen(self, channel: str, on_notice: Callable[[str | None], object]) -> None:
@@ -49,41 +64,64 @@ class PostgresDatabase(Database):
     async def make_room_to_delete(self) -> None:
         """The server looks after its own log."""
 
-    def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T:
+    def _transact_together(self, calls: list[Call[Any]], *, write: bool) -> None:
+        connection, committing = None, False
+        is_shared = len(calls) > 1
+        try:
+            with self._pool.borrow(self._connect) as connection:
+                is_old = time.monotonic() - connection.opened_at > _READ_ONLY_SECONDS
+                connection.begin(write=write, needs_primary=write or is_old, waits=not write)
+                outcomes = [_outcome(connection, call, is_shared) for call in calls]
+                if not all(call.idempotent for call in calls):
+                    connection.send()  # Apart from the commit, so that a connection lost here leaves no doubt.
+                committing = write
+                connection.commit()
+        except psycopg.Error as error:
+            is_lost = self._notice(error, connection)
+            for call in calls:
+                call.in_doubt = is_lost and committing
+                if connection is None or (call.in_doubt and not call.idempotent):
+                    call.outcome = self._failure(error, connected=connection is not None, in_doubt=call.in_doubt)
+            return
+        for call, outcome in zip(calls, outcomes, strict=True):
+            call.outcome = outcome
+
+    def _transact(self, call: Call[T], *, write: bool) -> T:
         attempt = 0
-        in_doubt = False
         while True:
             attempt += 1
-            connection = None
-            committing = False
+            connection, committing = None, False
             try:
                 with self._pool.borrow(self._connect) as connection:
-                    assert isinstance(connection, PostgresConnection)
-                    if not connection.begin(write=write):
-                        is_old = attempt == 1 and time.monotonic() - connection.opened_at > _READ_ONLY_SECONDS
-                        if write or is_old:
-                            raise ReadOnlySqlTransaction("the server is read-only")
-                    result = function(connection)
+                    connection.begin(write=write, needs_primary=write)
+                    result = call.function(connection)
+                    if not call.idempotent:
+                        connection.send()
                     committing = write
-                    connection.execute("COMMIT")
+                    connection.commit()
                     return result
             except psycopg.Error as error:
-                lost = isinstance(connection, PostgresConnection) and connection.is_closed
-                if lost or isinstance(error, ReadOnlySqlTransaction):
-                    self._pool.clear()  # What is wrong with this connection is probably wrong with the idle ones too.
-                in_doubt = in_doubt or (lost and committing)
+                is_lost = self._notice(error, connection)
+                call.in_doubt |= is_lost and committing
                 rolled_back = isinstance(error, DeadlockDetected | ReadOnlySqlTransaction)
-                if attempt == _ATTEMPTS or not (rolled_back or (lost and (idempotent or not committing))):
-                    raise self._failure(error, connected=connection is not None, in_doubt=in_doubt) from error
+                if attempt == _ATTEMPTS or not (rolled_back or (is_lost and (call.idempotent or not committing))):
+                    raise self._failure(error, connected=connection is not None, in_doubt=call.in_doubt) from error
 
-    def _connect(self) -> Connection:
+    def _notice(self, error: psycopg.Error, connection: PostgresConnection | None) -> bool:
+        """Return whether the connection was lost. What is wrong with it is probably wrong with the idle ones too."""
+        is_lost = connection is not None and connection.is_closed
+        if is_lost or isinstance(error, ReadOnlySqlTransaction):
+            self._pool.clear()
+        return is_lost
+
+    def _connect(self) -> PostgresConnection:
         connection = PostgresConnection(self._url)
         try:
-            connection.begin(write=True)
+            connection.begin(write=True, needs_primary=False)
             self._find_tables(connection)
             if outdated_schemas(connection, self._schemas, self._where()):
                 upgrade_schemas(connection, self._schemas, self._where())
-            connection.execute("COMMIT")
+            connection.commit()
         except BaseException:
             connection.close()
             raise
@@ -115,4 +153,6 @@ class PostgresDatabase(Database):
             message += " Give the URL of the primary, or try again when a failover has ended."
         elif not connected:
             message += " Check the URL, the user's rights, and that the server is running."
-        return CheckpointStoreError(message)
+        failure = CheckpointStoreError(message)
+        failure.__cause__ = error
+        return failure

@@ -4,12 +4,13 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Literal, TypeVar
 
 from agent_workflows._checkpoints.full_disk import is_full_disk
 from agent_workflows._errors import CheckpointStoreError, ConfigurationError
+from agent_workflows._sql.batches import Call
 from agent_workflows._sql.connection import Connection, Row
 from agent_workflows._sql.database import Database
 from agent_workflows._sql.paths import absolute_path
@@ -41,6 +42,24 @@ def _run(connection: Connection, function: Callable[[Connection], T], write: boo
     return result
 
 
+def _outcome(connection: Connection, function: Callable[[Connection], T], may_change: bool) -> tuple[T] | BaseException:
+    """Raises only a failure of SQLite, which may have ended the whole transaction."""
+    outcome: tuple[T] | BaseException
+    if may_change:
+        connection.execute("SAVEPOINT call")
+    try:
+        outcome = (function(connection),)
+    except sqlite3.Error:
+        raise
+    except BaseException as error:
+        outcome = error
+        if may_change:
+            connection.execute("ROLLBACK TO call")
+    if may_change:
+        connection.execute("RELEASE call")
+    return outcome
+
+
 class _SqliteConnection(Connection):
     dialect = "sqlite"
 
@@ -56,6 +75,9 @@ class _SqliteConnection(Connection):
     def lock(self, name: bytes) -> None:
         """A write transaction already holds the whole file."""
 
+    def now(self) -> int:
+        return time.time_ns() // 1000
+
     def notify(self, channel: str, payload: str = "") -> None:
         """SQLite has no way to tell another process."""
 
@@ -70,7 +92,7 @@ class _SqliteConnection(Connection):
         self._raw.close()
 
 
-class SqliteDatabase(Database):
+class SqliteDatabase(Database[Connection]):
     """A file on a local disk, or `":memory:"`, which lasts until `aclose`."""
 
     def __init__(
@@ -85,7 +107,7 @@ class SqliteDatabase(Database):
             raise ConfigurationError(f"synchronous must be 'FULL' or 'NORMAL', not {synchronous!r}.")
         if not 0 <= lock_timeout <= 86_400:
             raise ConfigurationError(f"lock_timeout must be from 0 to 86,400 seconds, not {lock_timeout!r}.")
-        super().__init__(schema, readers=4, writers=1)
+        super().__init__(schema, readers=2, writers=1, lone=1)
         # An absolute path is never taken for a URI or a temporary database.
         self._file = None if os.fspath(path) == ":memory:" else absolute_path(path)
         self._where = f"SQLite database {str(self._file or path)!r}"
@@ -102,28 +124,51 @@ class SqliteDatabase(Database):
         """Copy the log into the database now. Once a deletion has filled the disk with log, that could not grow."""
 
         def copy_log() -> None:
-            with suppress(sqlite3.Error), self._turn, self._pool.borrow(self._connect) as connection:
+            with suppress(sqlite3.Error), self._borrow(write=True) as connection:
                 connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
-        await self._writers.run(copy_log)
+        await self._lone_writes.run(copy_log)
 
-    def _transact(self, function: Callable[[Connection], T], *, write: bool, idempotent: bool) -> T:
+    def _transact_together(self, calls: list[Call[Any]], *, write: bool) -> None:
+        is_one_calls_fault = False
         try:
-            with (
-                self._turn if write or not self._file else nullcontext(),
-                self._pool.borrow(self._connect) as connection,
-            ):
+            with self._borrow(write) as connection:
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                is_one_calls_fault = True
+                outcomes = [_outcome(connection, call.function, may_change=write) for call in calls]
+                is_one_calls_fault = False
+                connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            if is_one_calls_fault or is_full_disk(error):
+                return
+            outcomes = [self._failure(error) for _ in calls]
+        for call, outcome in zip(calls, outcomes, strict=True):
+            call.outcome = outcome
+
+    def _transact(self, call: Call[T], *, write: bool) -> T:
+        try:
+            with self._borrow(write) as connection:
                 try:
-                    return _run(connection, function, write)
+                    return _run(connection, call.function, write)
                 except sqlite3.Error as error:
                     if not is_full_disk(error) or not connection.roll_back():
                         raise
                 # Once the log has been copied into the database, the room that it takes can be used again.
                 connection.execute("PRAGMA wal_checkpoint(RESTART)")
-                return _run(connection, function, write)
+                return _run(connection, call.function, write)
         except sqlite3.Error as error:
-            advice = _ADVICE.get(_primary_code(error), "")
-            raise CheckpointStoreError(f"The {self._where} failed: {error}. {advice}".rstrip()) from error
+            raise self._failure(error) from error
+
+    @contextmanager
+    def _borrow(self, write: bool) -> Iterator[Connection]:
+        with self._turn if write or not self._file else nullcontext(), self._pool.borrow(self._connect) as connection:
+            yield connection
+
+    def _failure(self, error: sqlite3.Error) -> CheckpointStoreError:
+        advice = _ADVICE.get(_primary_code(error), "")
+        failure = CheckpointStoreError(f"The {self._where} failed: {error}. {advice}".rstrip())
+        failure.__cause__ = error
+        return failure
 
     def _connect(self) -> Connection:
         try:

@@ -1,7 +1,8 @@
 """Blocking calls in worker threads, under a limit that the application's own threads do not count against."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,12 @@ T = TypeVar("T")
 
 # A limiter belongs to one event loop, and a store may outlive a loop or serve several.
 _limiters: RunVar["WeakKeyDictionary[Workers, anyio.CapacityLimiter]"] = RunVar("agent_workflows.limiters")
+
+
+async def despite_cancellation(wait: Callable[[], Awaitable[object]]) -> None:
+    """For a task that is already being cancelled. Call it in a loop: asyncio's own `Task.cancel()` ends it early."""
+    with suppress(anyio.get_cancelled_exc_class()), anyio.CancelScope(shield=True):
+        await wait()
 
 
 class Workers:
@@ -37,9 +44,10 @@ class Workers:
             return await anyio.to_thread.run_sync(call, limiter=self._limiter())
         except anyio.get_cancelled_exc_class():
             # asyncio's own Task.cancel() goes through the shield that anyio puts around a thread.
-            if not progress.cancel() and not progress.done():
-                with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(wait, [progress], limiter=anyio.CapacityLimiter(1))
+            while not progress.cancel() and not progress.done():
+                await despite_cancellation(
+                    lambda: anyio.to_thread.run_sync(wait, [progress], limiter=anyio.CapacityLimiter(1))
+                )
             raise
 
     def _limiter(self) -> anyio.CapacityLimiter:

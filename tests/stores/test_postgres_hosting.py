@@ -50,7 +50,7 @@ async def test_the_next_client_of_a_pooler_inherits_nothing(pgbouncer_url):
             await database.write(
                 lambda connection: connection.executemany("UPDATE payments SET cents = ?", [(1,), (2,)])
             )
-            assert await database.write(select("SHOW lock_timeout")) == [("1min",)]
+            assert await database.write(select("SHOW lock_timeout"), urgent=True) == [("1min",)]
         await database.listen("work", pytest.fail)
     leftovers = """
         SELECT name FROM pg_settings WHERE source = 'session' AND name NOT IN ('application_name', 'client_encoding')
@@ -61,7 +61,7 @@ async def test_the_next_client_of_a_pooler_inherits_nothing(pgbouncer_url):
 
 async def test_a_timeout_that_the_user_has_set_stands(postgres_url):
     async with PostgresDatabase(make_conninfo(postgres_url, options="-c lock_timeout=7s"), payments(1)) as database:
-        assert await database.write(select("SHOW lock_timeout")) == [("7s",)]
+        assert await database.write(select("SHOW lock_timeout"), urgent=True) == [("7s",)]
 
 
 async def test_a_listener_hears_of_commits_only_and_outlasts_its_connection(postgres_url):
