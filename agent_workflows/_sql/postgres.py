@@ -82,6 +82,8 @@ class PostgresDatabase(Database[PostgresConnection]):
                 call.in_doubt = is_lost and committing
                 if connection is None or (call.in_doubt and not call.idempotent):
                     call.outcome = self._failure(error, connected=connection is not None, in_doubt=call.in_doubt)
+                elif is_shared and not is_lost:
+                    self._transact_together([call], write=write)  # Only the one at fault goes on to wait alone.
             return
         for call, outcome in zip(calls, outcomes, strict=True):
             call.outcome = outcome

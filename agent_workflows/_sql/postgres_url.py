@@ -37,7 +37,7 @@ def connection_settings(url: str) -> dict[str, Any]:
             problem = "Its port is not a number"
         problem = problem or _unknown_parameter(url)
     if problem is None and url.startswith("postgresql://"):
-        problem = "Percent-encode any @, /, %, & or space inside a part"
+        problem = "Its parts cannot be told apart, so percent-encode any @, /, %, & or space inside one"
     raise CheckpointStoreError(
         f"The PostgreSQL URL is not valid. {problem or 'It has an unknown keyword, or a value that needs quotes'}. "
         "Write it as postgresql://user@host:5432/database. It is not shown, since it may hold a password."

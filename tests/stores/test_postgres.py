@@ -139,7 +139,7 @@ async def test_newer_tables_are_refused(postgres_url):
         ("DATABASE_URL=postgresql://user:{secret}@127.0.0.1:{port}/runs", "name of a variable"),
         ("psql postgresql://user:{secret}@127.0.0.1:{port}/runs", "psql command"),
         ("postgresql://user:{secret}@127.0.0.1:{port}/runs?ssl=true&schema=public", "no parameter 'schema'"),
-        ("postgresql://127.0.0.1:{port}/runs?password=a&{secret}=b", "Percent-encode"),
+        ("postgresql://127.0.0.1:{port}/runs?password=a&{secret}=b", "percent-encode"),
         ("postgresql://127.0.0.1:{secret}/runs", "port is not a number"),
         (" ", "empty"),
         ("host=127.0.0.1 port={port} password=a {secret}", "not valid"),
