@@ -7,7 +7,7 @@ import attrs
 
 from agent_workflows import CheckpointInfo, CheckpointView, ExternalRequest, Workflow
 from agent_workflows._front_ends.answers import answer_type
-from agent_workflows._json_values import JsonTypeError, JsonValueError, json_schema, to_json
+from agent_workflows._json_values import JsonTypeError, json_schema, to_readable_json
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
 
 
@@ -60,14 +60,6 @@ def type_name(annotation: Any) -> str:
     return getattr(annotation, "__name__", None) or str(annotation)
 
 
-def shown_as_json(value: object) -> Any:
-    """For people, who are better served by a few words than by an error."""
-    try:
-        return to_json(value)
-    except JsonValueError:
-        return f"a {type(value).__name__} that has no JSON form"
-
-
 def _unsaved(request: ExternalRequest) -> dict[str, Any]:
     port = request.port_info
     return {
@@ -76,5 +68,5 @@ def _unsaved(request: ExternalRequest) -> dict[str, Any]:
         "executor": None,
         "request_type": type_name(port.request_type),
         "response_type": type_name(port.response_type),
-        "data": shown_as_json(request.data),
+        "data": to_readable_json(request.data),
     }

@@ -25,8 +25,10 @@ from agent_workflows import (
 )
 from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._front_ends.views import key_of
-from agent_workflows._json_values import to_json
+from agent_workflows._inspector.conversations import as_conversation
+from agent_workflows._json_values import to_readable_json
 from agent_workflows._voided_work import path_of
+from agent_workflows.agents import AgentResponseUpdateEvent
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 SHOWN_EVENTS = 100
@@ -52,23 +54,34 @@ async def read_last_events(environment: DurableExecutionEnvironment, info: Sessi
 
 def states_at(view: CheckpointView) -> dict[str, str]:
     """The state of each executor that has one, as of a checkpoint."""
-    return dict.fromkeys(_receivers(view), "next") | {each["executor"]: "waiting" for each in view.requests}
+    states = dict.fromkeys(_receivers(view), "next") | {each["executor"]: "waiting" for each in view.requests}
+    if states:
+        return states
+    missing = {source: "missing" for barrier in view.barriers for source in barrier["waiting_for"]}
+    return missing | {barrier["target"]: "stranded" for barrier in view.barriers}
+
+
+def is_stranded(info: SessionInfo) -> bool:
+    """Whether it came to rest at a barrier that is partly full. A list of sessions cannot afford their checkpoints."""
+    return info.status is SessionStatus.IDLE and any(each.startswith("The barrier before") for each in info.explanation)
 
 
 def states_now(
     status: SessionStatus, events: list[WorkflowEvent], head: CheckpointView | None, requests: list[dict[str, Any]]
 ) -> dict[str, str]:
-    """The state of each executor that has one: running, failed, waiting or next."""
+    """The state of each executor that has one: running, failed, waiting, next, stranded or missing."""
+    if status is SessionStatus.IDLE and head:
+        return states_at(head)
     if status in (SessionStatus.IDLE, SessionStatus.CANCELLED):
         return {}
     step = _open_step(events, head) if status in (SessionStatus.RUNNING, SessionStatus.FAILED) else {}
     states = dict.fromkeys(_receivers(head) if head else (), "next") | step
     if status is SessionStatus.FAILED:
-        # A failure in a hook or an edge names no executor, and without the code there are no events.
+        # A failure in a hook or an edge names no executor.
         if "failed" not in states.values() and len(states) == 1:
             return dict.fromkeys(states, "failed")
         return {key: "next" if state == "running" else state for key, state in states.items() if state != "done"}
-    waiting = {each["executor"]: "waiting" for each in requests if each["executor"]}
+    waiting = {each["executor"] or key_of(each["port_id"]): "waiting" for each in requests}
     return waiting | {key: "next" if state == "failed" else state for key, state in states.items() if state != "done"}
 
 
@@ -104,7 +117,7 @@ def caption(view: CheckpointView) -> str:
         return f"next: {_some(_receivers(view))}"
     if view.requests:
         return f"waits for {_some(each['port_id'] for each in view.requests)}"
-    return "finished"
+    return f"stranded before {_some(each['target'] for each in view.barriers)}" if view.barriers else "finished"
 
 
 def _some(names: Iterable[str]) -> str:
@@ -119,7 +132,7 @@ def last_output(events: list[WorkflowEvent], head: CheckpointInfo | None) -> str
         if isinstance(event, WorkflowStartedEvent):
             output = None
         elif isinstance(event, WorkflowOutputEvent) and not event.is_intermediate():
-            output = event
+            output = None if as_conversation(event.data) or isinstance(event, AgentResponseUpdateEvent) else event
         elif isinstance(event, SuperStepCompletedEvent):
             reached = event.completion_info.checkpoint
     return _text(output) if output and reached == head else None
@@ -159,10 +172,7 @@ def _text(event: WorkflowEvent) -> str:
     if isinstance(data, BaseException):
         text = str(data) if isinstance(data, RemoteError) else f"{type(data).__name__}: {data}"
     else:
-        try:
-            text = data if isinstance(data, str) else json.dumps(to_json(data), ensure_ascii=False)
-        except ValueError:
-            text = f"a {type(data).__name__} that has no JSON form"
+        text = data if isinstance(data, str) else json.dumps(to_readable_json(data), ensure_ascii=False)
     if isinstance(data, BaseException) or isinstance(event, WorkflowWarningEvent):
         text = without_passwords(text)
     return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"

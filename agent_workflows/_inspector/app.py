@@ -1,14 +1,12 @@
 """The routes: the page's files, and an API in which only POST changes anything."""
 
 import contextlib
-import importlib.metadata
 import importlib.resources
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-import attrs
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -22,10 +20,11 @@ from agent_workflows import (
     InvalidResponseError,
     WorkflowError,
 )
-from agent_workflows._extras import needs_extra
 from agent_workflows._front_ends.actions import import_event_classes
 from agent_workflows._front_ends.failures import without_passwords
+from agent_workflows._inspector.answering import PageAnswer
 from agent_workflows._inspector.guard import Guard
+from agent_workflows._inspector.layout import Sizes, lay_out
 from agent_workflows._inspector.session import Session, list_sessions
 from agent_workflows._json_values import JsonValueError, from_json, parse_json
 from agent_workflows.durable import DurableExecutionEnvironment
@@ -40,16 +39,6 @@ _STATUSES: list[tuple[type[Exception], int]] = [
     (InvalidResponseError, 400),
     (JsonValueError, 400),
 ]
-
-
-@attrs.frozen
-class _Answer:
-    """`answer` is JSON text, which keeps the digits that a browser's numbers would round."""
-
-    request_id: str
-    answer: str
-    at: str | None
-    sequence_number: int
 
 
 def create_app(environment: DurableExecutionEnvironment, *, token: str, all_owners: bool) -> Starlette:
@@ -79,10 +68,13 @@ def create_app(environment: DurableExecutionEnvironment, *, token: str, all_owne
     routes = [
         *(Route(path, _serving(*file)) for path, file in files.items()),
         Route("/api/sessions", sessions),
+        # It needs a body, and changes nothing.
+        Route("/api/layout", _layout, methods=["PUT"]),
         on_session("session", "GET", lambda session, request: session.describe(request.query_params.get("known"))),
         on_session("graph", "GET", lambda session, request: session.graph()),
         on_session("history", "GET", lambda session, request: session.history()),
         on_session("captions", "GET", lambda session, request: session.captions(request.query_params.getlist("id"))),
+        on_session("outputs", "GET", lambda session, request: session.outputs()),
         on_session("checkpoint", "GET", _checkpoint),
         on_session("respond", "POST", _respond),
         on_session("restore", "POST", lambda session, request: session.restore(_parameter(request, "id"))),
@@ -102,14 +94,21 @@ async def _checkpoint(session: Session, request: Request) -> object:
 
 
 async def _respond(session: Session, request: Request) -> None:
+    await session.respond(from_json(PageAnswer, await _body(request)))
+
+
+async def _layout(request: Request) -> Response:
+    return _json(await lay_out(from_json(Sizes, await _body(request))))
+
+
+async def _body(request: Request) -> object:
     body = bytearray()
     # Read to the end, or a browser that is still sending shows a lost connection in place of the refusal.
     async for chunk in request.stream():
         body += chunk[: MAX_BODY_BYTES + 1 - len(body)]
     if len(body) > MAX_BODY_BYTES:
         raise ConfigurationError("An answer may have 1 MiB at most here. Use `agent-workflows respond`.")
-    given: _Answer = from_json(_Answer, parse_json(bytes(body)))
-    await session.respond(given.request_id, parse_json(given.answer), given.at, given.sequence_number)
+    return parse_json(bytes(body))
 
 
 def _parameter(request: Request, name: str) -> str:
@@ -125,7 +124,8 @@ def _json(data: Any, status: int = 200) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 409)
-    return _json({"error": without_passwords(str(error))}, status)
+    where = {"path": error.path} if isinstance(error, JsonValueError) else {}
+    return _json({"error": without_passwords(str(error)), **where}, status)
 
 
 def _files() -> dict[str, tuple[bytes, str]]:
@@ -136,9 +136,6 @@ def _files() -> dict[str, tuple[bytes, str]]:
         if (suffix := Path(file.name).suffix) in _MEDIA_TYPES
     }
     files["/"] = files.pop("/index.html")
-    with needs_extra("cli"):
-        dagre = importlib.metadata.distribution("XStatic-Dagre").locate_file("xstatic/pkg/dagre/data/dagre.min.js")
-    files["/dagre.js"] = (Path(str(dagre)).read_bytes(), _MEDIA_TYPES[".js"])
     return files
 
 

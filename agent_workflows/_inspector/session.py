@@ -3,6 +3,7 @@
 Reading never watches a run, because a watch makes a halted session go on.
 """
 
+import contextlib
 from collections import Counter
 from typing import Any, Self
 
@@ -13,17 +14,17 @@ from agent_workflows import (
     CheckpointNotFoundError,
     CheckpointView,
     ConfigurationError,
-    StaleCheckpointError,
     Workflow,
     WorkflowEvent,
 )
 from agent_workflows._front_ends import actions
-from agent_workflows._front_ends.answers import answer_type, response_with
 from agent_workflows._front_ends.failures import last_traceback, without_passwords
 from agent_workflows._front_ends.questions import describe_requests, read_open_questions
 from agent_workflows._inspector import activity, graphs
-from agent_workflows._json_values import from_json
-from agent_workflows.durable import DurableExecutionEnvironment, SessionChangedError, SessionInfo, SessionStatus
+from agent_workflows._inspector.answering import PageAnswer, take_answer
+from agent_workflows._inspector.conversations import conversations_in, with_conversations
+from agent_workflows._inspector.event_log import read_outputs
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 MAX_LISTED = 200
 MAX_CAPTIONS = 50
@@ -55,6 +56,7 @@ def _heading(info: SessionInfo) -> dict[str, Any]:
         "owner": info.owner,
         "workflow": info.workflow_name,
         "status": info.status.value,
+        "is_stranded": activity.is_stranded(info),
         "updated": info.updated_at.isoformat(),
     }
 
@@ -90,8 +92,9 @@ class Session:
             problems.append(str(error))
         asked = view.requests if view and info.status in _MAY_ASK else []
         try:
+            with contextlib.suppress(ConfigurationError):
+                events = await activity.read_last_events(self._environment, info)
             workflow = self._workflow()
-            events = await activity.read_last_events(self._environment, info)
             if info.status in _MAY_ASK:
                 questions = await read_open_questions(self._environment, workflow, info)
                 at, asked = questions.pause, describe_requests(questions.requests, view)
@@ -108,7 +111,8 @@ class Session:
             "output": activity.last_output(events, info.head) if info.status is SessionStatus.IDLE else None,
             "notes": [without_passwords(each) for each in (*problems, *info.explanation)],
             "limited": limited and without_passwords(limited),
-            "requests": asked,
+            "requests": with_conversations(asked, view),
+            "stranded": view.barriers if view and info.status is SessionStatus.IDLE else [],
             "at": at and at.checkpoint_id,
             "lit": activity.states_now(info.status, events, view, asked),
             "events": activity.describe(events),
@@ -153,26 +157,19 @@ class Session:
                 changes = [each.to_json() for each in await self._manager.diff(before, view.info)]
         except CheckpointError as error:
             problem = without_passwords(str(error))
-        return {"view": view.to_json(), "lit": activity.states_at(view), "changes": changes, "no_changes": problem}
+        return {
+            "conversations": conversations_in(view),
+            "view": view.to_json(),
+            "lit": activity.states_at(view),
+            "changes": changes,
+            "no_changes": problem,
+        }
 
-    async def respond(self, request_id: str, answer: Any, at: str | None, sequence_number: int) -> None:
-        """A session that is still working has no pause to name, so it must not have moved at all."""
-        workflow = self._workflow()
-        pending = (await read_open_questions(self._environment, workflow, self._info)).requests
-        request = next((each for each in pending if each.request_id == request_id), None)
-        stale = "The session has moved on since this page showed the request, so your answer was not sent."
-        if request is None:
-            raise StaleCheckpointError(stale)
-        try:
-            await self._environment.submit(
-                workflow,
-                self._id,
-                responses=[response_with(request, from_json(answer_type(request), answer))],
-                at=None if at is None else CheckpointInfo(self._id, at),
-                if_last=sequence_number if at is None else None,
-            )
-        except (StaleCheckpointError, SessionChangedError):
-            raise StaleCheckpointError(stale) from None
+    async def outputs(self) -> list[dict[str, Any]]:
+        return await read_outputs(self._environment, self._info)
+
+    async def respond(self, answer: PageAnswer) -> None:
+        await take_answer(self._environment, self._workflow(), self._info, answer)
 
     async def restore(self, id: str) -> None:
         run = await self._environment.resume_streaming(self._workflow(), CheckpointInfo(self._id, id))

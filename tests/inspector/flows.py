@@ -2,12 +2,20 @@
 
 import enum
 from decimal import Decimal
+from typing import Annotated
 
 import anyio
 import attrs
+from pydantic import Field
 
-from agent_workflows import Executor, RequestPort, WorkflowBuilder, WorkflowContext
-from agent_workflows.agents import AgentWorkflowBuilder, AIFunctionFactory, ApprovalRequiredAIFunction
+from agent_workflows import Executor, RequestPort, WorkflowBuilder, WorkflowContext, sends_message, yields_output
+from agent_workflows.agents import (
+    AgentResponseUpdate,
+    AgentWorkflowBuilder,
+    AIFunctionFactory,
+    ApprovalRequiredAIFunction,
+    ChatRole,
+)
 from agent_workflows.testing import ScriptedChatClient
 
 
@@ -138,3 +146,95 @@ def paying_agent(paid):
         return AgentWorkflowBuilder.build_sequential(ScriptedChatClient(reply).as_ai_agent(name="clerk", tools=tools))
 
     return build
+
+
+class Pay(Executor[bool, str]):
+    async def handle(self, approved: bool, context: WorkflowContext) -> str:
+        return "Paid" if approved else "Rejected"
+
+
+def approval():
+    port, pay = RequestPort.create(str, bool, "Approver"), Pay("Pay")
+    return WorkflowBuilder(port).with_name("Approval").add_edge(port, pay).with_output_from(pay).build()
+
+
+class Chatter(Executor[str]):
+    async def handle(self, message: str, context: WorkflowContext) -> None:
+        while True:
+            await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, "and "))
+            await anyio.sleep(0.01)
+
+
+def question_beside_a_stream():
+    ask, port = Echo("Ask"), RequestPort.create(str, str, "Person")
+    return WorkflowBuilder(ask).with_name("Busy").add_fan_out_edge(ask, [port, Chatter("Chatter")]).build()
+
+
+MARKUP = '<img src="x"><b>&amp;'
+
+
+def refunds():
+    def find_order(order: str) -> str:
+        return f"{order}: 2 teapots, 90.00, arrived broken {MARKUP}"
+
+    def refund(amount: int) -> str:
+        return "refunded"
+
+    call = ScriptedChatClient.call
+    replies = {
+        1: ["Let me look that up.", call("find_order", {"order": "A-1047"})],
+        3: [f"They arrived broken, so I will refund them. {MARKUP}", call("refund", {"amount": 90})],
+        5: "You have your money back.",
+    }
+    client = ScriptedChatClient(lambda prompt: replies[len(prompt)])
+    clerk = client.as_ai_agent(name="clerk", tools=[find_order, ApprovalRequiredAIFunction(refund)])
+    return AgentWorkflowBuilder.build_sequential(clerk)
+
+
+@attrs.frozen
+class Payee:
+    name: str
+    share: Annotated[int, Field(gt=0, le=100)]
+
+
+@attrs.frozen
+class Payout:
+    payee: Payee
+    reference: str
+
+
+def payout():
+    return WorkflowBuilder(RequestPort.create(str, Payout, "Payout")).build()
+
+
+LONG_TEXT = "All is well. " * 400 + "The end."
+
+
+@sends_message(int)
+@yields_output(str)
+class Report(Executor[int]):
+    async def handle(self, lines: int, context: WorkflowContext) -> None:
+        await context.yield_output(LONG_TEXT if lines == 40 else f"line {lines} {MARKUP}")
+        if lines > 1:
+            await context.send_message(lines - 1)
+
+
+def report():
+    writer = Report("Report")
+    return WorkflowBuilder(writer).add_edge(writer, writer).with_output_from(writer).build()
+
+
+class Broken(Executor[str, str]):
+    async def handle(self, message: str, context: WorkflowContext) -> str:
+        raise ConnectionError(f"{self.id} is down")
+
+
+def two_of_three_fail():
+    order = Echo("Order")
+    return WorkflowBuilder(order).add_fan_out_edge(order, [Broken("Bank"), Echo("Stock"), Broken("Mail")]).build()
+
+
+def stranded():
+    claim, legal, medical = Echo("Claim"), Echo("Legal"), Echo("Medical")
+    builder = WorkflowBuilder(claim).add_edge(claim, legal).add_edge(claim, medical, condition=lambda text: False)
+    return builder.add_fan_in_barrier_edge([legal, medical], Echo("Decide")).build()

@@ -77,7 +77,11 @@ async def test_every_call_needs_the_token_a_loopback_host_and_its_own_origin(dat
     environment = SqliteExecutionEnvironment(database, [flows.interview])
     async with inspecting(environment) as client:
         await run(environment, flows.interview, "Name?")
-        for method, path in [*(("GET", each) for each in READS), *(("POST", each) for each in ACTIONS)]:
+        for method, path in [
+            *(("GET", each) for each in [*READS, "outputs"]),
+            *(("POST", each) for each in ACTIONS),
+            ("PUT", "layout"),
+        ]:
             response = await client.request(method, path, params={"session": "s"}, headers=headers)
             assert (response.status_code, list(response.json())) == (status, ["error"])
         assert (await environment.get_session("s")).status is SessionStatus.PAUSED
@@ -151,6 +155,27 @@ async def test_a_bad_answer_is_explained_and_records_nothing(database):
         assert (await client.post("restore", params={"session": "s", "id": "other"})).status_code == 404
         assert (await client.post("retry", params={"session": "s"})).status_code == 409
         assert dump(database) == before
+
+
+async def test_a_question_that_a_restore_asked_anew_takes_no_answer_from_before(database):
+    environment = SqliteExecutionEnvironment(database, [flows.approval])
+    async with inspecting(environment) as client:
+        await run(environment, flows.approval, "Pay?")
+        before = await read(client, "session")
+        await respond(client, before, "true")
+        await rest(environment, flows.approval)
+        await client.post("restore", params={"session": "s", "id": before["head"]})
+        assert "asked anew" in (await respond(client, before, "true")).json()["error"]
+        await respond(client, await read(client, "session"), "false")
+        await rest(environment, flows.approval)
+        outputs = await read(client, "outputs")
+        assert [(each["data"], each["is_current"]) for each in outputs] == [("Paid", False), ("Rejected", True)]
+
+
+async def test_a_graph_past_the_limit_is_refused(database):
+    async with inspecting(SqliteExecutionEnvironment(database)) as client:
+        sizes = {"direction": "LR", "boxes": [{"width": 9, "height": 9}] * 2001, "arrows": []}
+        assert "up to 2,000" in (await client.put("layout", json=sizes)).json()["error"]
 
 
 async def test_a_tool_call_is_approved_without_copying_its_ids(database):

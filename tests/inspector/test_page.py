@@ -103,7 +103,7 @@ def test_answering_one_request_keeps_what_was_typed_for_another(page, serve):
     expect(page.get_by_role("status")).to_have_text("idle")
 
 
-def test_an_old_tab_cannot_answer_a_new_pause(page, serve):
+def test_an_old_tab_can_answer_a_question_that_is_still_open_and_no_other(page, serve):
     inspector = serve(flows.two_questions)
     inspector.run_until_rest(flows.two_questions, "Well?", "two")
     page.goto(inspector.url("two"))
@@ -114,9 +114,11 @@ def test_an_old_tab_cannot_answer_a_new_pause(page, serve):
     other.goto(inspector.url("two"))
     send(other, "yes", "First")
     expect(other.get_by_role("option", name="step 2, waits for Second, head")).to_be_visible()
-    send(page, "late", "Second")
-    expect(page.get_by_text("your answer was not sent")).to_be_visible()
+    send(page, "late", "First")
+    expect(page.get_by_text('your answer was not sent. Another answer came first, and stands: "yes"')).to_be_visible()
     assert inspector.status("two") == "paused"
+    send(page, "in time", "Second")
+    expect(other.get_by_role("status")).to_have_text("idle")
 
 
 def test_markup_in_ids_names_and_data_stays_text(page, serve):

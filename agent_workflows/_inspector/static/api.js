@@ -1,12 +1,15 @@
 // Calls the server with the token.
 
-/** Moves the token out of the address, so that a copied link or a screenshot does not give it away. */
+/**
+ * Moves the token out of the address, so that a copied link or a screenshot does not give it away.
+ * All tabs of this address share it. It is worth nothing once the inspector has stopped.
+ */
 export function takeToken() {
-  const place = new URLSearchParams(location.hash.slice(1));
-  if (!place.has("token")) return;
-  sessionStorage.setItem("token", place.get("token"));
-  place.delete("token");
-  history.replaceState(null, "", place.size ? `#${place}` : location.pathname);
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  if (!fragment.has("token")) return;
+  localStorage.setItem("token", fragment.get("token"));
+  fragment.delete("token");
+  history.replaceState(null, "", fragment.size ? `#${fragment}` : location.pathname);
 }
 
 /** A list repeats its name, and null is left out. */
@@ -22,7 +25,7 @@ const exactly = (_, value, context) =>
     : value;
 
 async function call(method, path, values, body) {
-  const headers = { authorization: `Bearer ${sessionStorage.getItem("token")}` };
+  const headers = { authorization: `Bearer ${localStorage.getItem("token")}` };
   let response, text;
   try {
     response = await fetch(`api/${path}?${query(values)}`, { method, headers, body: JSON.stringify(body) });
@@ -34,9 +37,10 @@ async function call(method, path, values, body) {
     throw new Error(`The inspector failed with status ${response.status}. Its terminal says why.`);
   }
   const data = JSON.parse(text, exactly);
-  if (!response.ok) throw new Error(data.error);
+  if (!response.ok) throw Object.assign(new Error(data.error), { status: response.status, path: data.path });
   return data;
 }
 
 export const get = (path, values) => call("GET", path, values);
 export const post = (path, values, body) => call("POST", path, values, body);
+export const put = (path, body) => call("PUT", path, {}, body);

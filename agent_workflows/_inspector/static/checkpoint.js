@@ -1,10 +1,11 @@
 // The selected checkpoint: what changed, and what it holds. Also the session's last events.
 
+import { conversation } from "./conversation.js";
 import { button, html, quiet, redraw, show } from "./dom.js";
 import { nameOf } from "./tree.js";
 import { namedValues, paged, value } from "./values.js";
 
-const TABS = ["Changes", "State", "Messages", "Events"];
+const TABS = ["Changes", "State", "Messages", "Conversations", "Events"];
 
 export class CheckpointPanel {
   #title = html("h3", {}, "Checkpoint");
@@ -103,12 +104,12 @@ export class CheckpointPanel {
     redraw(this.#tabs, this.#tab, () =>
       TABS.map((tab) => button(tab, open(tab), { "aria-pressed": `${tab === this.#tab}`, "data-key": tab })),
     );
-    if (this.#tab === "Events") return redraw(this.#body, [events, limited], () => eventTable(events, limited));
+    if (this.#tab === "Events") return redraw(this.#body, events, () => eventTable(events));
     const loaded = this.#row && this.#loaded;
     redraw(this.#body, [this.#tab, loaded?.id, loaded?.against, loaded?.problem], () => {
       if (!loaded) return null;
       if (loaded.problem) return html("p", { class: "problem" }, loaded.problem);
-      return { Changes: changeTable, State: state, Messages: messages }[this.#tab](loaded);
+      return { Changes: changeTable, State: state, Messages: messages, Conversations: conversations }[this.#tab](loaded);
     });
   }
 }
@@ -182,8 +183,13 @@ function messages({ view }) {
     : quiet("It holds no messages.");
 }
 
-function eventTable(events, limited) {
-  if (!events.length) return quiet(limited ? "Reading events needs the workflow's code." : "No events yet.");
+function conversations(loaded) {
+  const all = Object.entries(loaded.conversations);
+  return all.length ? all.map(([name, each]) => section(name, conversation(each))) : quiet("No agent has spoken.");
+}
+
+function eventTable(events) {
+  if (!events.length) return quiet("No events yet.");
   return [
     quiet("The session's last events on any branch, newest first."),
     table("events", ["No.", "Event", "Of", "Data"], events.toReversed(), ({ number, kind, subject, data }) =>

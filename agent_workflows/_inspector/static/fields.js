@@ -1,5 +1,6 @@
 // Form fields for a JSON Schema. Each has a `node`, and `read()` for its JSON text, or undefined if left empty.
-// Text, because a JavaScript number would round a long integer. The server judges every value.
+// Text, because a JavaScript number would round a long integer. The server judges every value: `find(path)` gives the
+// field that it blames, `complain(message)` says so there, and `clear()` takes all complaints away.
 
 import { asText, html } from "./dom.js";
 
@@ -13,15 +14,49 @@ const HINTS = {
   decimal: "12.50",
 };
 
+/** `read(refuse)` may call `refuse(message)`, which throws an error that has this field. */
+function withComplaint(part, read, inner = []) {
+  const complaint = html("p", { class: "problem", role: "alert", id: `complaint-${serial++}` });
+  const control = part.querySelector("input, select, textarea");
+  const self = {
+    node: html("div", { class: "field" }, part, complaint),
+    read: () =>
+      read((message) => {
+        throw Object.assign(new Error(message), { field: self });
+      }),
+    find(path) {
+      const within = ([name]) => path.startsWith(`.${name}`) && /^($|[.[])/.test(path.slice(name.length + 1));
+      const [name, field] = inner.find(within) ?? [];
+      return field ? field.find(path.slice(name.length + 1)) : self;
+    },
+    complain(message) {
+      complaint.textContent = message;
+      control?.setAttribute("aria-invalid", "true");
+      control?.setAttribute("aria-describedby", complaint.id);
+      control?.focus();
+      complaint.scrollIntoView({ block: "nearest" });
+    },
+    clear() {
+      complaint.textContent = "";
+      control?.removeAttribute("aria-invalid");
+      for (const [, field] of inner) field.clear();
+    },
+  };
+  return self;
+}
+
 export function field(schema, name, required) {
   const members = schema.anyOf?.filter((each) => each.type !== "null");
   if (members?.length === 1 && members[0].type !== "object") {
     const inner = field({ ...members[0], description: schema.description }, name, false);
-    return { node: inner.node, read: () => inner.read() ?? (required ? "null" : undefined) };
+    return { ...inner, read: () => inner.read() ?? (required ? "null" : undefined) };
   }
   const title = [name, !required && html("span", { class: "quiet" }, " optional")];
   const note = schema.description && html("small", { class: "quiet" }, schema.description);
-  const labelled = (control, read) => ({ node: html("label", {}, html("span", {}, title), control, note), read });
+  const labelled = (control, read) =>
+    withComplaint(html("label", {}, html("span", {}, title), control, note), (refuse) =>
+      required && !control.value.trim() ? refuse(`${name} is required.`) : read(refuse),
+    );
 
   if (schema.type === "boolean" && required) return yesOrNo(title, note);
   if (schema.enum || schema.type === "boolean") {
@@ -33,26 +68,29 @@ export function field(schema, name, required) {
   }
   if (schema.type === "integer" || schema.type === "number") {
     const whole = schema.type === "integer";
-    const pattern = String.raw`\s*-?(0|[1-9]\d*)${whole ? "" : String.raw`(\.\d+)?([eE][+\-]?\d+)?`}\s*`;
+    const pattern = whole ? /^-?(0|[1-9]\d*)$/ : /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
     const hint = whole ? "a whole number" : "a number, such as 12.5";
-    const input = html("input", { required, pattern, title: hint, placeholder: hint, autocomplete: "off" });
-    return labelled(input, () => input.value.trim() || undefined);
+    const input = html("input", { required, placeholder: hint, autocomplete: "off" });
+    return labelled(input, (refuse) => {
+      const text = input.value.trim();
+      return !text ? undefined : pattern.test(text) ? text : refuse(`${name} must be ${hint}.`);
+    });
   }
   if (schema.type === "string") {
     const type = schema.format === "password" ? "password" : "text";
     const input = schema.format
       ? html("input", { type, required, placeholder: HINTS[schema.format], autocomplete: "off" })
-      : html("textarea", { rows: 1 });
-    return labelled(input, () => (input.value || required ? JSON.stringify(input.value) : undefined));
+      : html("textarea", { rows: 1, required });
+    return labelled(input, () => (input.value ? JSON.stringify(input.value) : undefined));
   }
   if (schema.properties && required) return group(schema, title, note);
   const area = html("textarea", { rows: 2, required, class: "json", placeholder: sketch(schema), spellcheck: "false" });
-  return labelled(area, () => {
+  return labelled(area, (refuse) => {
     if (!area.value.trim()) return undefined;
     try {
       JSON.parse(area.value);
     } catch (error) {
-      throw new Error(`${name} is not valid JSON. ${error.message}`);
+      refuse(`${name} is not valid JSON. ${error.message}`);
     }
     return area.value;
   });
@@ -65,7 +103,7 @@ function yesOrNo(title, note) {
     html("label", {}, html("input", { type: "radio", name, value, required: true }), label);
   const choices = [choice("Yes", "true"), choice("No", "false")];
   const node = html("fieldset", { class: "choices" }, html("legend", {}, title), choices, note);
-  return { node, read: () => node.querySelector(":checked")?.value };
+  return withComplaint(node, (refuse) => node.querySelector(":checked")?.value ?? refuse("Choose Yes or No."));
 }
 
 function group({ properties, required = [] }, title, note) {
@@ -75,7 +113,7 @@ function group({ properties, required = [] }, title, note) {
     const given = fields.map(([name, each]) => [name, each.read()]).filter(([, text]) => text !== undefined);
     return `{${given.map(([name, text]) => `${JSON.stringify(name)}:${text}`).join()}}`;
   }
-  return { node: html("fieldset", { class: "group" }, html("legend", {}, title), note, nodes), read };
+  return withComplaint(html("fieldset", { class: "group" }, html("legend", {}, title), note, nodes), read, fields);
 }
 
 function sketch(schema) {

@@ -1,13 +1,12 @@
 // The graph panel: lights executors, zooms and pans.
 
 import { asText, button, count, html, quiet, redraw, show } from "./dom.js";
-import { pathOf, picture, place } from "./layout.js";
+import { layOut, pathOf, picture } from "./layout.js";
 
-const STATES = ["failed", "running", "waiting", "next"];
+const STATES = ["failed", "running", "waiting", "stranded", "missing", "next"];
 const READABLE = 0.75;
 const MAX_CHIPS = 5;
-// dagre works on the page's own thread, and past this would hold it for too long.
-const MAX_PARTS = 2000;
+const MAX_PARTS_TRIED_UPRIGHT = 500;
 
 export class GraphPanel {
   #canvas = html("div", { class: "canvas", tabindex: 0, role: "group", "aria-label": "Executors" });
@@ -49,23 +48,28 @@ export class GraphPanel {
   }
 
   /** Takes the direction in which more of the graph can be read. */
-  #arrange() {
+  async #bestLayout(graph) {
+    if (graph.problem) throw new Error(graph.problem);
+    if (!graph.nodes.length) {
+      throw new Error("The graph is stored with the first checkpoint. Until then it needs the workflow's code.");
+    }
+    const level = await layOut(graph, "LR");
+    if (this.#fit(level) >= READABLE || graph.nodes.length + graph.edges.length > MAX_PARTS_TRIED_UPRIGHT) return level;
+    const upright = await layOut(graph, "TB");
+    return this.#fit(upright) > 1.2 * this.#fit(level) ? upright : level;
+  }
+
+  async #arrange() {
     const { graph } = this;
     if (!graph) return;
-    this.layout = null;
-    this.#nodes = new Map();
-    const size = graph.problem ? 0 : graph.nodes.length + graph.edges.length;
-    if (!size || size > MAX_PARTS) {
-      const large = `The page draws up to ${count(MAX_PARTS, "executor")} and edges together. Use agent-workflows graph.`;
-      const unknown = "The graph is stored with the first checkpoint. Until then it needs the workflow's code.";
-      show(this.#canvas, quiet(graph.problem ?? (size ? large : unknown)));
+    const layout = await this.#bestLayout(graph).catch((error) => error);
+    if (graph !== this.graph) return;
+    if (layout instanceof Error) {
+      [this.layout, this.#nodes, this.#drawn] = [null, new Map(), null];
+      show(this.#canvas, quiet(layout.message));
       return;
     }
-    this.layout = place(graph, "LR");
-    if (this.#fit(this.layout) < READABLE && size < MAX_PARTS / 4) {
-      const upright = place(graph, "TB");
-      if (this.#fit(upright) > 1.2 * this.#fit(this.layout)) this.layout = upright;
-    }
+    this.layout = layout;
     ({ image: this.image, nodes: this.#nodes } = picture(this.layout));
     show(this.#canvas, this.image);
     this.#zoom(Math.max(READABLE, this.#fit(this.layout)));

@@ -1,7 +1,7 @@
 // The checkpoint tree. Only the rows in sight exist, so its length does not matter.
 
 import { count, html, moment, quiet, redraw, show, svg } from "./dom.js";
-import { arrange, nameOf } from "./tree.js";
+import { arrange, ofBranch } from "./tree.js";
 
 const ROW = 28;
 const LANE = 12;
@@ -48,14 +48,14 @@ export class HistoryPanel {
     this.#rows.style.height = `${tree.rows.length * ROW}px`;
     this.#jumps.hidden = !branches;
     this.#jumps.parentNode.hidden = !branches && tree.rows.length <= 10;
-    const places = tree.branches
+    const destinations = tree.branches
       .toReversed()
       .flatMap(({ number, tip, forks }) => [
         [tip.id, `Branch ${number}: end, step ${tip.step}`],
         ...(forks ? [[forks.id, `Branch ${number}: fork, step ${forks.step}`]] : []),
       ]);
-    redraw(this.#jumps, places, () =>
-      [["", "Go to a branch"], ...places].map(([value, label]) => html("option", { value }, label)),
+    redraw(this.#jumps, destinations, () =>
+      [["", "Go to a branch"], ...destinations].map(([value, label]) => html("option", { value }, label)),
     );
     const kept = !this.#following && tree.byId.get(this.#selected?.id);
     if (!kept) return this.followHead();
@@ -140,11 +140,11 @@ export class HistoryPanel {
   #row(row) {
     const tree = this.#tree;
     const tag = (kind, text) => html("span", { class: `badge ${kind}` }, text);
+    const spoken = (text) => html("span", { class: "only-spoken" }, text);
     const caption = this.#captions.get(row.id) ?? "";
     const attributes = {
       id: `row-${row.index}`,
       role: "option",
-      "aria-label": [nameOf(row, tree), caption, row === tree.head && "head"].filter(Boolean).join(", "),
       "aria-selected": `${row === this.#selected}`,
       "aria-posinset": row.index + 1,
       "aria-setsize": tree.rows.length,
@@ -152,8 +152,8 @@ export class HistoryPanel {
     const node = show(
       html("div", attributes),
       this.#lanes(row),
-      html("strong", {}, `${row.step ?? "?"}`),
-      html("span", { class: "caption", title: caption }, caption),
+      html("strong", {}, spoken("step "), `${row.step ?? "?"}`, spoken(`${ofBranch(row, tree)},`)),
+      html("span", { class: "caption", title: caption }, caption, spoken(",")),
       row.damage && tag("failed", "damaged"),
       row === tree.head && tag("head", "head"),
       tree.branches.length > 1 && row === row.branch.tip && tag("", `branch ${row.branch.number}`),

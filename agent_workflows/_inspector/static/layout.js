@@ -1,5 +1,6 @@
-// Places a graph with dagre, and draws it.
+// Measures a graph, has the server place it, and draws it.
 
+import { put } from "./api.js";
 import { svg } from "./dom.js";
 
 const NODE_HEIGHT = 40;
@@ -12,7 +13,7 @@ function fitted(text, font) {
   const short =
     letters.length > MAX_LABEL ? [...letters.slice(0, half), "…", ...letters.slice(1 - half)].join("") : text;
   ruler.font = `${font} system-ui, sans-serif`;
-  return { text: short, width: ruler.measureText(short).width };
+  return { text: short, width: Math.ceil(ruler.measureText(short).width) };
 }
 
 /** A node's id is its path through sub-workflows, with "%" and "/" escaped. */
@@ -28,72 +29,39 @@ function describe(node) {
 }
 
 /** `direction` is "LR" or "TB". */
-export function place({ nodes, edges }, direction) {
-  const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ rankdir: direction, nodesep: 14, edgesep: 10, ranksep: 44, marginx: 16, marginy: 16 });
-  // dagre keeps nodes in plain objects, so it never sees a workflow's ids. It breaks cycles from the first node on.
+export async function layOut({ nodes, edges }, direction) {
+  // Graphviz breaks cycles from the first node on.
   const rank = (node) => (node.is_start ? node.id.split("/").length : 1e6);
   const ordered = nodes.toSorted((a, b) => rank(a) - rank(b) || a.id.localeCompare(b.id, "en", { numeric: true }));
-  const names = new Map(ordered.map((node, index) => [node.id, `n${index}`]));
-  for (const node of ordered) graph.setNode(names.get(node.id), describe(node));
+  const indexes = new Map(ordered.map((node, index) => [node.id, index]));
+  const boxes = ordered.map(describe);
   const doors = nodes
     .filter((node) => node.is_start && node.id.includes("/"))
     .map((node) => ({ source: node.id.slice(0, node.id.lastIndexOf("/")), target: node.id, kind: "door" }));
-  const byTarget = (a, b) => a.target.localeCompare(b.target, "en", { numeric: true });
-  for (const edge of [...edges, ...doors].sort(byTarget)) {
-    const label = edge.label && fitted(edge.label, "11px");
-    const room = label ? { width: label.width + 4, height: 14, labelpos: "c" } : {};
-    graph.setEdge(names.get(edge.source), names.get(edge.target), { edge, label, ...room });
-  }
-  dagre.layout(graph);
-  const boxes = graph.nodes().map((name) => graph.node(name));
-  const ends = (each) => ({ from: graph.node(each.v), to: graph.node(each.w) });
-  const arrows = graph.edges().map((each) => route({ ...graph.edge(each), ...ends(each) }, direction));
-  const reach = (axis, extent) =>
-    [...boxes, ...arrows.flatMap((each) => [each, ...each.points])].reduce(
-      (most, each) => Math.max(most, (each[axis] || 0) + (each[extent] ?? 0) / 2 + 16),
-      0,
-    );
-  return { boxes, arrows, direction, width: reach("x", "width"), height: reach("y", "height") };
+  const arrows = [...edges, ...doors]
+    .sort((a, b) => a.target.localeCompare(b.target, "en", { numeric: true }))
+    .map((edge) => ({ edge, label: edge.label && fitted(edge.label, "11px") }));
+  const sizes = {
+    direction,
+    boxes: boxes.map(({ width, height }) => ({ width, height })),
+    arrows: arrows.map(({ edge, label }) => ({
+      source: indexes.get(edge.source),
+      target: indexes.get(edge.target),
+      label_width: label ? label.width : 0,
+    })),
+  };
+  const placed = await put("layout", sizes);
+  const merged = (parts, positions) => parts.map((each, index) => ({ ...each, ...positions[index] }));
+  return { ...placed, boxes: merged(boxes, placed.boxes), arrows: merged(arrows, placed.arrows) };
 }
 
-/** dagre aims at a box's centre, which in a wide fan leads through its neighbours. These ends face the flow. */
-function route(arrow, direction) {
-  const { from, to, points } = arrow;
-  const [along, across, length, breadth] =
-    direction === "LR" ? ["x", "y", "width", "height"] : ["y", "x", "height", "width"];
-  const at = (a, b) => ({ [along]: a, [across]: b });
-  if (from === to) {
-    const side = from[across] + from[breadth] / 2;
-    const loop = [at(from[along] - 10, side), at(from[along] - 16, side + 26), at(from[along] + 16, side + 26)];
-    return { ...arrow, loop: true, points: [...loop, at(from[along] + 10, side)] };
-  }
-  const sign = Math.sign(to[along] - from[along]);
-  const inner = points.slice(1, -1);
-  function end(box, way, toward) {
-    // An arrow against the flow keeps to the corner, or its head would seem to belong to those that leave.
-    const limit = sign < 0 ? box[breadth] / 2 - 5 : box[breadth] / 8;
-    const shift = Math.max(-limit, Math.min(limit, (toward[across] - box[across]) / (sign < 0 ? 1 : 6)));
-    return at(box[along] + (way * box[length]) / 2, box[across] + shift);
-  }
-  return { ...arrow, points: [end(from, sign, inner[0]), ...inner, end(to, -sign, inner.at(-1))] };
-}
-
-function curve({ points, loop }, direction) {
-  const pairs = points.map(({ x, y }) => `${x},${y}`);
-  if (loop) return `M${pairs[0]} C${pairs.slice(1).join(" ")}`;
-  const pieces = points.slice(1).map(({ x, y }, index) => {
-    const last = points[index];
-    const [midX, midY] = [(last.x + x) / 2, (last.y + y) / 2];
-    return direction === "LR"
-      ? `C${midX},${last.y} ${midX},${y} ${x},${y}`
-      : `C${last.x},${midY} ${x},${midY} ${x},${y}`;
-  });
-  return `M${pairs[0]} ${pieces.join(" ")}`;
+function pathData(curve) {
+  const [start, ...controls] = curve.map(({ x, y }) => `${x},${y}`);
+  return `M${start} C${controls.join(" ")}`;
 }
 
 /** Returns the picture, and for each node's id its element, its second line, and what that line says at rest. */
-export function picture({ boxes, arrows, direction, width, height }) {
+export function picture({ boxes, arrows, width, height }) {
   const head = svg(
     "marker",
     { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 8, markerHeight: 8, orient: "auto" },
@@ -102,12 +70,12 @@ export function picture({ boxes, arrows, direction, width, height }) {
   head.setAttribute("markerUnits", "userSpaceOnUse");
   const lines = arrows.map((arrow) => {
     const { source, target, kind } = arrow.edge;
-    const attributes = { class: `edge ${kind}`, d: curve(arrow, direction), "marker-end": "url(#arrow)" };
+    const attributes = { class: `edge ${kind}`, d: pathData(arrow.curve), "marker-end": "url(#arrow)" };
     return svg("path", attributes, svg("title", {}, `${source} → ${target} (${kind})`));
   });
   const labels = arrows
     .filter((each) => each.label)
-    .map(({ x, y, label }) => svg("text", { class: "label", x, y }, label.text));
+    .map(({ middle, label }) => svg("text", { class: "label", ...middle }, label.text));
   const nodes = new Map();
   for (const { node, name, detail, x, y, width, height } of boxes) {
     const second = svg("text", { class: "detail", y: 9 });

@@ -3,13 +3,16 @@
 import { takeToken } from "./api.js";
 import { byId, show } from "./dom.js";
 import { SessionPage } from "./session.js";
-import { refreshList } from "./sessions.js";
+import { refreshList, steerList } from "./sessions.js";
 
 let page = null;
 
+/** A refusal stays until it is dismissed. */
 function report(problem) {
   byId("refusal").hidden = !problem;
   byId("refusal").querySelector("p").textContent = problem ?? "";
+  // The form that had the focus is about to go.
+  if (problem) byId("refusal").querySelector("button").focus();
 }
 
 const troubles = new Map();
@@ -52,18 +55,37 @@ function refresh() {
 
 function navigate() {
   takeToken();
-  const place = new URLSearchParams(location.hash.slice(1));
-  const address = { session: place.get("session"), owner: place.get("owner") };
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  const address = { session: fragment.get("session"), owner: fragment.get("owner") };
   page = address.session ? new SessionPage(address, { report, refresh, changed: pollHistory }) : null;
   document.title = page ? `${address.session} · Inspector` : "Inspector";
   byId("nothing").hidden = Boolean(page);
   show(byId("session"), page?.node);
-  report(null);
+  document.body.classList.toggle("has-session", Boolean(page));
   refresh();
+}
+
+const main = document.querySelector("main");
+
+function goToSearch(event) {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, select")) return;
+  event.preventDefault();
+  // A narrow window shows the list or a session, and not both.
+  if (!byId("search").checkVisibility()) {
+    history.pushState(null, "", location.pathname);
+    navigate();
+  }
+  byId("search").select();
 }
 
 byId("refusal").querySelector("button").onclick = () => report(null);
 byId("search").oninput = pollList;
-addEventListener("hashchange", navigate);
+byId("skip").onclick = () => main.focus();
+steerList(() => refreshList(page?.address, pollList), () => main.focus());
+addEventListener("keydown", goToSearch);
+addEventListener("hashchange", () => {
+  navigate();
+  (page ? main : byId("search")).focus();
+});
 document.addEventListener("visibilitychange", refresh);
 navigate();

@@ -5,8 +5,10 @@ import { CheckpointPanel } from "./checkpoint.js";
 import { button, confirmed, html, moment, redraw } from "./dom.js";
 import { GraphPanel } from "./graph.js";
 import { HistoryPanel } from "./history.js";
+import { OutputsPanel } from "./outputs.js";
 import { RequestsPanel } from "./requests.js";
 import { badge } from "./sessions.js";
+import { value } from "./values.js";
 
 const MEANINGS = {
   new: "It has had no input.",
@@ -23,6 +25,7 @@ export class SessionPage {
   #state = null;
   #changedAt = 0;
   #graphOf = null;
+  #outputsOf = null;
   #historyOf = null;
   #historyDue = 0;
 
@@ -32,6 +35,7 @@ export class SessionPage {
     this.shell = shell;
     const read = (path, values) => get(path, { ...address, ...values });
     this.requests = new RequestsPanel((answer) => this.#respond(answer));
+    this.outputs = new OutputsPanel();
     this.graph = new GraphPanel(() => this.history.followHead());
     this.checkpoint = new CheckpointPanel(
       read,
@@ -40,7 +44,7 @@ export class SessionPage {
     );
     this.history = new HistoryPanel(read, (row, tree) => this.checkpoint.select(row, tree));
     const past = html("div", { class: "past" }, this.history.node, this.checkpoint.node);
-    const parts = [this.#heading, this.#notices, this.requests.node, this.graph.node, past];
+    const parts = [this.#heading, this.#notices, this.requests.node, this.outputs.node, this.graph.node, past];
     this.node = html("article", { class: "stack", hidden: true }, parts);
   }
 
@@ -67,6 +71,12 @@ export class SessionPage {
       this.graph.draw(await get("graph", this.address).catch((error) => ({ problem: error.message })));
       this.#graphOf = graph;
     }
+    // They take a pass over all events, so they wait until the session rests.
+    if (state.status !== "running" && state.version !== this.#outputsOf) {
+      const outputs = state.events.length ? await get("outputs", this.address) : [];
+      this.outputs.update(outputs, state.output, state.sequence_numbers[0] > 1);
+      this.#outputsOf = state.version;
+    }
     const history = [state.head, state.status, state.sequence_numbers[0]].join();
     if (history === this.#historyOf || (state.status === "running" && performance.now() < this.#historyDue)) return;
     const started = performance.now();
@@ -75,21 +85,30 @@ export class SessionPage {
     this.#historyDue = performance.now() + 4 * (performance.now() - started);
   }
 
-  #drawHeading({ session, owner, workflow, status, updated }) {
-    const live = ["new", "running", "paused", "halted"].includes(status);
-    redraw(this.#heading, [workflow, status, updated.slice(0, 19)], () => [
+  #drawHeading({ session, owner, workflow, status, is_stranded, updated }) {
+    const live = ["new", "running", "paused", "halted", "sleeping"].includes(status);
+    redraw(this.#heading, [workflow, status, is_stranded, updated.slice(0, 19)], () => [
       html("h2", {}, session),
-      html("span", { role: "status" }, badge(status)),
+      html("span", { role: "status" }, badge({ status, is_stranded })),
       html("span", { class: "quiet" }, workflow, owner && ` · owner ${owner}`, " · changed ", moment(updated)),
       status === "failed" && button("Retry…", () => this.#retry(), { class: "end primary", "data-key": "retry" }),
       live && button("Cancel session…", () => this.#cancel(), { class: "end", "data-key": "cancel" }),
     ]);
   }
 
-  #drawNotices({ status, error, traceback, notes, limited, output }) {
+  #drawNotices({ status, error, traceback, notes, limited, output, stranded }) {
     const notice = (kind, ...children) => html("div", { class: `notice ${kind}` }, children);
     const stalled = status === "running" && performance.now() - this.#changedAt > QUIET_MILLISECONDS;
-    redraw(this.#notices, [status, stalled, error, traceback, notes, limited, output], () => [
+    redraw(this.#notices, [status, stalled, error, traceback, notes, limited, output, stranded], () => [
+      stranded.map(({ target, arrived, waiting_for }) =>
+        notice(
+          "stranded",
+          html("strong", {}, `It has not finished: ${target} waits at a barrier, and nothing is left to fill it.`),
+          html("p", {}, `Missing: ${waiting_for.join(", ")}`),
+          html("p", {}, "Arrived:"),
+          value(arrived),
+        ),
+      ),
       error &&
         notice(
           "failed",
@@ -97,8 +116,8 @@ export class SessionPage {
           traceback && html("details", {}, html("summary", {}, "Traceback"), html("pre", { tabindex: 0 }, traceback)),
         ),
       output ? notice("idle", html("strong", {}, "Last output "), output) : null,
-      [MEANINGS[status], stalled && NO_NEWS, ...notes].filter(Boolean).map((note) => notice("", note)),
-      limited && notice("", limited, " Until then, this page cannot answer, restore, show events or run handlers."),
+      [MEANINGS[status], stalled && NO_NEWS, ...notes.filter((each) => !(stranded.length && each.startsWith("The barrier before")))].filter(Boolean).map((note) => notice("", note)),
+      limited && notice("", limited, " Until then, this page cannot answer, restore or run handlers."),
     ]);
   }
 
@@ -107,6 +126,10 @@ export class SessionPage {
     this.history.followHead(); // now, or a slow reply would undo a choice made meanwhile
     try {
       await post("respond", this.address, { ...answer, at, sequence_number: sequence_numbers[1] });
+    } catch (error) {
+      // A conflict takes the form away, so the form cannot be where it is told.
+      if (error.status !== 409) throw error;
+      this.shell.report(error.message);
     } finally {
       this.shell.refresh();
     }
@@ -116,7 +139,6 @@ export class SessionPage {
     if (!(await confirmed(...question))) return;
     try {
       await post(path, { ...this.address, ...values });
-      this.shell.report(null);
       this.history.followHead();
     } catch (error) {
       this.shell.report(error.message);

@@ -30,5 +30,6 @@ export function arrange(checkpoints, headId) {
   return { rows: rows.reverse(), byId, branches, lanes: lanes.length, head: byId.get(headId) };
 }
 
-export const nameOf = (row, tree) =>
-  `step ${row.step ?? "?"}${tree.branches.length > 1 ? ` of branch ${row.branch.number}` : ""}`;
+export const ofBranch = (row, tree) => (tree.branches.length > 1 ? ` of branch ${row.branch.number}` : "");
+
+export const nameOf = (row, tree) => `step ${row.step ?? "?"}${ofBranch(row, tree)}`;
