@@ -5,9 +5,11 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from typing import Annotated
 
 import anyio
 import attrs
+from annotated_types import Gt, Le
 
 from agent_workflows import Executor, RequestPort, WorkflowBuilder, WorkflowContext, bind_as_executor, open_environment
 from agent_workflows.agents import (
@@ -94,6 +96,18 @@ class Spawn(Executor[str, str]):
 
 def spawns():
     return WorkflowBuilder(Spawn("Spawn")).build()
+
+
+Amount = Annotated[int, Le(500), Gt(0)]
+
+
+@attrs.frozen
+class Refund:
+    amount: Amount
+
+
+def refunds():
+    return WorkflowBuilder(RequestPort.create(Refund, Amount, "Refund")).build()
 
 
 def stuck_in_a_thread():

@@ -65,3 +65,10 @@ def test_a_url_in_the_wrong_place_does_not_show_its_password(shell, url):
     message = shell.refused("sessions", url)
     assert "***" in message
     assert "hunter2" not in message
+
+
+def test_constraints_hold_for_an_input_and_an_answer(shell):
+    assert "amount" in shell.refused("run", "flows.py:refunds", "-i", '{"amount": -5}')
+    shell("run", "flows.py:refunds", "-i", '{"amount": 5}', "--session", "a", code=PAUSED)
+    assert "500" in shell.refused("respond", "a", "-w", "flows.py:refunds", "-a", "900000")
+    shell("respond", "a", "-w", "flows.py:refunds", "-a", "500")
