@@ -41,7 +41,9 @@ _JSON_KIND_ERRORS = ("int_type", "float_type", "bool_type", "string_type", "none
 
 
 def owns(annotation: Any, notes: Sequence[Any]) -> bool:
-    return is_pydantic_type(get_origin(annotation) or annotation) or any(True for _ in _own_notes(notes))
+    return is_pydantic_type(get_origin(annotation) or annotation) or (
+        bool(notes) and any(True for _ in _own_notes(notes))
+    )
 
 
 def schema(

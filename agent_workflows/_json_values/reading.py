@@ -47,6 +47,8 @@ def _expect(kind: type, data: object, path: str) -> None:
 
 def _build(annotation: Any, data: Any, path: str) -> Any:
     annotation, notes = unwrap(annotation)
+    if not notes and annotation in PRIMITIVES:  # The commonest case.
+        return _build_bare(annotation, data, path)
     if pydantic_types.owns(annotation, notes):
         value = pydantic_types.build(annotation, notes, data, path, from_json)
     else:

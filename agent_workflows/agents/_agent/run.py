@@ -107,6 +107,8 @@ class AgentRun:
         return context.messages
 
     def _ask_model(self, prompt: Sequence[ChatMessage], options: ChatOptions) -> AsyncIterator[ChatResponseUpdate]:
+        if not self.providers:
+            return self.ask_model(prompt, options)
         return stream_with(run_that_calls_the_model, self, lambda: self.ask_model(prompt, options))
 
     async def _store(self, chain: ProviderChain, rollback: Rollback | None) -> None:

@@ -97,14 +97,18 @@ class ToolLoop:
             attrs.evolve(c, call_id=claim_call_id(c.call_id, used)) if isinstance(c, FunctionCallContent) else c
             for c in piece.contents
         ]
-        return attrs.evolve(
-            AgentResponseUpdate.from_chat_response_update(piece),
-            role=piece.role or ChatRole.ASSISTANT,
-            contents=contents,
+        return AgentResponseUpdate(
+            piece.role or ChatRole.ASSISTANT,
+            contents,
             author_name=self._agent.name or piece.author_name,
             agent_id=self._agent.id,
             response_id=self._response_id,
             message_id=message_id,
+            created_at=piece.created_at,
+            finish_reason=piece.finish_reason,
+            model_id=piece.model_id,
+            additional_properties=piece.additional_properties_json,
+            raw_representation=piece.raw_representation,
         )
 
     def _record(self, result: FunctionResultContent) -> AgentResponseUpdate:

@@ -189,7 +189,7 @@ class _WithProviders(DelegatingChatClient):
 
     def _chain(self, messages: Messages) -> ProviderChain:
         run = run_that_calls_the_model.get()
-        if run is None or not run.providers:
+        if run is None:
             raise ConfigurationError(
                 "A client with context providers needs an agent's session. Call it through as_ai_agent(), "
                 "and wrap it only in a DelegatingChatClient."
