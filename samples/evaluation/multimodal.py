@@ -22,9 +22,8 @@ async def main() -> None:
         [with_image, without]
     )
 
-    print(
-        f"{results.passed} of {results.total} passed; images: {with_image.has_image_content}, {without.has_image_content}"
-    )
+    print(f"{results.passed} of {results.total} passed")
+    print(f"Images: {with_image.has_image_content}, {without.has_image_content}")
     for item, result in zip(results.input_items, results.items, strict=True):
         print(item.query)
         for name, metric in result.metrics.items():

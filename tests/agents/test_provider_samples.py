@@ -112,7 +112,7 @@ async def test_expected_outputs(run):
 
 async def test_multimodal(run):
     lines = await run("evaluation/multimodal.py")
-    assert lines[:2] == ["1 of 2 passed; images: True, False", "What is in this photo?"]
+    assert lines[:3] == ["1 of 2 passed", "Images: True, False", "What is in this photo?"]
     assert failures(lines) == ["FAIL has_image_content"]
 
 

@@ -136,10 +136,15 @@ class McpClient:
 
     def _make_sdk_client(self) -> mcp.Client:
         handler = self._elicitation_handler
+
+        async def elicit(context: object, params: ElicitRequestParams) -> ElicitResult:
+            assert handler is not None
+            return await handler(params)
+
         return mcp.Client(
             self._transport._open(),
             read_timeout_seconds=self._timeout,
-            elicitation_callback=handler and (lambda context, params: handler(params)),
+            elicitation_callback=None if handler is None else elicit,
             # Only in the older protocol can a server ask in the middle of a call.
             mode="auto" if handler is None else "legacy",
             # The server may answer each caller's token differently.

@@ -159,7 +159,7 @@ class FunctionResultContent(AIContent):
         self, call_id: str, result: object, *, is_error: bool = False, attachments: Iterable[Media] = ()
     ) -> None:
         if isinstance(result, FunctionResultContent):  # From a tool, which does not know its call's id.
-            result, is_error, attachments = result.result, result.is_error, result.attachments
+            is_error, attachments, result = result.is_error, result.attachments, result.result
         parts = result if isinstance(result, list | tuple) else [result]
         if any(isinstance(part, TextContent | Media) for part in parts):
             attachments = [*(part for part in parts if isinstance(part, Media)), *attachments]

@@ -171,7 +171,7 @@ class ChatResponseUpdate:
 
 
 def _shared_fields(update: ChatResponseUpdate) -> dict[str, Any]:
-    return {field.alias: getattr(update, field.name) for field in attrs.fields(ChatResponseUpdate)}
+    return {field.alias or field.name: getattr(update, field.name) for field in attrs.fields(ChatResponseUpdate)}
 
 
 @attrs.frozen
