@@ -38,7 +38,7 @@ from agent_workflows.evaluation import (
     ToolCalledMode,
 )
 from agent_workflows.testing import ScriptedChatClient
-from tests.agents.teams import KINDS, Team, answer
+from tests.agents.teams import KINDS, Team, answer, outputs
 
 call = ScriptedChatClient.call
 NOT_EMPTY = LocalEvaluator(EvalChecks.non_empty())
@@ -211,7 +211,7 @@ async def test_an_orchestrations_last_reply_is_the_end_of_its_output(deploy, kin
         while run.pending_requests:
             await run.resume(responses=map(answer, run.pending_requests))
         results = await run.evaluate(NOT_EMPTY)
-        output = [event.data for event in run.outgoing_events if isinstance(event.data, list)][-1]
+        (output,) = outputs(run.outgoing_events)
 
     assert (results.input_items[0].query, results.input_items[0].response) == ("pay the bill", output[-1].text)
     assert answers(results)["cashier"] == ["settled"]

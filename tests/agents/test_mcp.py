@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,17 @@ async def test_a_child_that_dies_is_a_tool_error_and_is_started_again(monkeypatc
     assert first != second
     with pytest.raises(ProcessLookupError):
         os.kill(int(second), 0)
+
+
+@pytest.mark.slow
+async def test_a_child_that_died_between_calls_costs_no_call():
+    async with await McpClient.create(stdio()) as client:
+        pid = int((await client.call_tool("about")).content[0].text.split()[0])
+        os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):  # asyncio may have collected it already.
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        await anyio.sleep(0.1)  # For the end of its output to be read, which nothing public shows.
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).content[0].text == "3"
 
 
 async def answer_with_pin(request):

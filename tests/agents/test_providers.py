@@ -2,9 +2,12 @@
 
 import json
 import re
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import Any
 
+import openai
 import pytest
 
 from agent_workflows import CheckpointManager, InProcessExecution, WorkflowErrorEvent, WorkflowOutputEvent
@@ -15,6 +18,7 @@ from agent_workflows.agents import (
     AIFunctionFactory,
     ApprovalRequiredAIFunction,
     ChatClientError,
+    ChatClientMetadata,
     ChatMessage,
     ChatOptions,
     ChatResponseFormat,
@@ -28,6 +32,7 @@ from agent_workflows.agents import (
     UriContent,
     UsageDetails,
 )
+from agent_workflows.agents.openai import OpenAIChatClient
 from agent_workflows.stores import FileSystemCheckpointStore
 from tests.agents.model_server import ModelServer, Refusal, Reply, Verbatim, ask, calls, parts_of, says
 
@@ -210,6 +215,34 @@ async def test_clients_share_a_connection_but_no_cookie():
         for _ in range(3):
             await server.client(reuse_connections=False).get_response("Ready?")
         assert len(server.connections) == 3
+
+
+def test_connections_close_with_each_event_loop():
+    program = """
+import asyncio, gc, sys, anyio
+from agent_workflows.agents.openai import OpenAIChatClient
+client = OpenAIChatClient("small", base_url=sys.argv[1])
+async def main():
+    await anyio.to_thread.run_sync(gc.collect)
+    print(await client.get_response("Ready?"), await client.get_response("Still?"))
+for _ in range(2):
+    anyio.run(main, backend="trio")
+    anyio.run(main)
+    asyncio.run(main())
+"""
+    with ModelServer(says("Yes.")) as server:
+        done = subprocess.run([sys.executable, "-W", "error", "-c", program, server.base_url], capture_output=True)
+    assert (done.stderr, done.stdout.split(), len(server.connections)) == (b"", [b"Yes."] * 12, 6)
+
+
+async def test_azures_client_can_be_passed():
+    with ModelServer(says("Yes.")) as server:
+        async with openai.AsyncAzureOpenAI(
+            azure_endpoint=server.base_url, api_key="k", api_version="2024-10-21"
+        ) as sdk:
+            client = OpenAIChatClient("my-deployment", client=sdk)
+            assert (await ask(client.as_ai_agent(), "Ready?", streamed=True)).text == "Yes."
+    assert client.get_service(ChatClientMetadata).provider_name == "azure.ai.openai"
 
 
 THOUGHT = {"type": "reasoning.text", "index": 0}
@@ -424,7 +457,10 @@ async def test_a_schema_from_elsewhere_gets_what_openai_requires():
 
 async def test_attachments_are_sent_in_the_form_of_their_kind():
     link, pdf = UriContent("https://example.com/a.png", "image/png"), DataContent(b"%PDF", "application/pdf")
-    message = ChatMessage(ChatRole.USER, [link, pdf, DataContent("\ufeffé;1".encode(), "text/csv", "prices.csv")])
+    message = ChatMessage(
+        ChatRole.USER,
+        [link, pdf, DataContent("\ufeffé;1".encode(), "text/csv", "prices.csv"), DataContent(b"\0", "audio/mpeg")],
+    )
     with ModelServer(says("Seen.")) as server:
         await server.client().get_response(message)
         with pytest.raises(ChatClientError, match="link only to an image"):
@@ -434,6 +470,7 @@ async def test_attachments_are_sent_in_the_form_of_their_kind():
         {"type": "image_url", "image_url": {"url": link.uri}},
         {"type": "file", "file": {"file_data": pdf.uri, "filename": "attachment.pdf"}},
         {"type": "text", "text": "prices.csv:\né;1"},
+        {"type": "input_audio", "input_audio": {"data": "AA==", "format": "mp3"}},
     ]
 
 

@@ -16,6 +16,7 @@ from agent_workflows.agents._messages.contents import (
 )
 from agent_workflows.agents._messages.messages import AgentRequestMessageSourceType, ChatMessage, ChatRole
 
+ATTACHMENTS_HEADING = "Attached to the result of tool call"
 _COMMON_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -74,7 +75,7 @@ def with_attachments_shown(messages: Iterable[ChatMessage]) -> Iterator[ChatMess
         shown: list[str | AIContent] = []
         for place, content in enumerate(contents):
             if isinstance(content, FunctionResultContent) and content.attachments:
-                shown += [f"Attached to the result of tool call {content.call_id}:"]
+                shown += [f"{ATTACHMENTS_HEADING} {content.call_id}:"]
                 shown += map(_as_shown, content.attachments)
                 contents[place] = attrs.evolve(content, result=content.result or "See the attachment.", attachments=())
         yield attrs.evolve(message, contents=contents) if shown else message

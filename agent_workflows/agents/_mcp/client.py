@@ -14,7 +14,7 @@ from agent_workflows._errors import ConfigurationError
 from agent_workflows._json_values import to_json
 from agent_workflows.agents._mcp.connection import Connection, McpClientError, describe
 from agent_workflows.agents._mcp.tool import McpClientTool, names_for_model
-from agent_workflows.agents._mcp.transports import ClientTransport, StdioClientTransport
+from agent_workflows.agents._mcp.transports import ClientTransport
 
 T = TypeVar("T")
 ElicitationHandler: TypeAlias = Callable[[ElicitRequestParams], Awaitable[ElicitResult]]
@@ -117,8 +117,7 @@ class McpClient:
         except McpClientError:
             raise
         except Exception as error:
-            child_died = isinstance(error, ConnectionClosedError) and isinstance(self._transport, StdioClientTransport)
-            if child_died or isinstance(error, SessionNotFoundError):
+            if isinstance(error, SessionNotFoundError):
                 connection.close()
             problem = f"The request to MCP server {self._transport.name!r} failed: {describe(error)}."
             if isinstance(error, ConnectionClosedError | RequestTimeoutError):
@@ -128,13 +127,15 @@ class McpClient:
     def _current_connection(self) -> Connection:
         if self._tasks is None:
             raise McpClientError(f"{self!r} is not open. Use it inside `async with await McpClient.create(...)`.")
-        if self._connection is None or self._connection.is_closed:
-            self._connection = Connection(self._transport.name, self._make_sdk_client)
+        if self._connection is None or self._connection.is_over:
+            if self._connection is not None:
+                self._connection.close()
+            self._connection = Connection(self._transport, self._make_sdk_client)
             # A shared connection must not keep the context variables, such as a token, of the caller that renewed it.
             self._opening_context.copy().run(self._tasks.start_soon, self._connection.hold)
         return self._connection
 
-    def _make_sdk_client(self) -> mcp.Client:
+    def _make_sdk_client(self, streams: Any) -> mcp.Client:
         handler = self._elicitation_handler
 
         async def elicit(context: object, params: ElicitRequestParams) -> ElicitResult:
@@ -142,7 +143,7 @@ class McpClient:
             return await handler(params)
 
         return mcp.Client(
-            self._transport._open(),
+            streams,
             read_timeout_seconds=self._timeout,
             elicitation_callback=None if handler is None else elicit,
             # Only in the older protocol can a server ask in the middle of a call.

@@ -5,14 +5,18 @@ the application's task, so a server that dies fails only the calls that were mad
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
 
 import anyio
 import mcp
+from anyio.streams.memory import MemoryObjectReceiveStream
 
 from agent_workflows.agents._errors import AgentError
+from agent_workflows.agents._mcp.transports import ClientTransport
 
-HANDSHAKE_SECONDS = 60
+_HANDSHAKE_SECONDS = 60
 
 _logger = logging.getLogger("agent_workflows.agents.mcp")
 
@@ -22,16 +26,20 @@ class McpClientError(AgentError):
 
 
 class Connection:
-    def __init__(self, server_name: str, make_sdk_client: Callable[[], mcp.Client]) -> None:
-        self._server_name, self._make_sdk_client = server_name, make_sdk_client
+    def __init__(self, transport: ClientTransport, make_sdk_client: Callable[[Any], mcp.Client]) -> None:
+        self._transport, self._make_sdk_client = transport, make_sdk_client
+        self._incoming: object = None
         self._scope = anyio.CancelScope()
         self._settled = anyio.Event()
         self._sdk_client: mcp.Client | None = None
         self._problem = "the connection was closed"
 
     @property
-    def is_closed(self) -> bool:
-        return self._scope.cancel_called
+    def is_over(self) -> bool:
+        """A child that has died between calls shows only in the end of its output."""
+        incoming = self._incoming
+        has_ended = isinstance(incoming, MemoryObjectReceiveStream) and not incoming.statistics().open_send_streams
+        return has_ended or self._scope.cancel_called
 
     def close(self) -> None:
         self._scope.cancel()
@@ -39,26 +47,32 @@ class Connection:
     async def hold(self) -> None:
         """Connect, and stay connected until closed."""
         try:
-            with self._scope, anyio.move_on_after(HANDSHAKE_SECONDS) as handshake:
-                async with self._make_sdk_client() as self._sdk_client:
+            with self._scope, anyio.move_on_after(_HANDSHAKE_SECONDS) as handshake:
+                async with self._make_sdk_client(self._streams()) as self._sdk_client:
                     handshake.deadline = float("inf")
                     self._settled.set()
                     await anyio.sleep_forever()
             if handshake.cancelled_caught:
-                self._problem = f"it did not answer in {HANDSHAKE_SECONDS} seconds"
+                self._problem = f"it did not answer in {_HANDSHAKE_SECONDS} seconds"
         except Exception as error:
             self._problem = describe(error)
             if self._settled.is_set():
-                _logger.warning("The connection to MCP server %r failed: %s", self._server_name, self._problem)
+                _logger.warning("The connection to MCP server %r failed: %s", self._transport.name, self._problem)
         finally:
             self._sdk_client = None
             self.close()
             self._settled.set()
 
+    @asynccontextmanager
+    async def _streams(self) -> AsyncIterator[Any]:
+        async with self._transport._open() as streams:
+            self._incoming = streams[0]
+            yield streams
+
     async def sdk_client(self) -> mcp.Client:
         await self._settled.wait()
         if self._sdk_client is None:
-            raise McpClientError(f"Cannot connect to MCP server {self._server_name!r}: {self._problem}.")
+            raise McpClientError(f"Cannot connect to MCP server {self._transport.name!r}: {self._problem}.")
         return self._sdk_client
 
 

@@ -41,10 +41,13 @@ def _parse_arguments(text: str) -> dict[str, Any]:
 
 def properties_text(properties: Mapping[str, object] | str | None) -> str | None:
     """Text is what `attrs.evolve` and a stored session pass back."""
-    data = parse_json(properties) if isinstance(properties, str) else properties
-    if not isinstance(data, Mapping | None):
-        raise TypeError(f"Additional properties and counts are a mapping, not a {type(data).__name__}.")
-    return json.dumps(to_json(data), sort_keys=True) if data else None
+    if properties is None:
+        return None
+    if isinstance(properties, Mapping):
+        return json.dumps(to_json(properties), sort_keys=True) if properties else None
+    if isinstance(properties, str) and properties.startswith("{") and json.loads(properties):
+        return properties
+    raise TypeError(f"Additional properties and counts are a mapping, not a {type(properties).__name__}.")
 
 
 def parse_properties(text: str | None) -> dict[str, Any]:

@@ -35,7 +35,8 @@ async def _open_until_the_loop_ends() -> AsyncIterator[Any]:
     try:
         yield client
     finally:
-        _pool.set(None)
+        if (pool := _pool.get()) and pool[0] is client:
+            _pool.set(None)
         with anyio.CancelScope(shield=True):
             await client.aclose()
 
