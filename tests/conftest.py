@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["tests.servers", "tests.environments"]
+pytest_plugins = ["tests.servers", "tests.environments", "tests.matrix"]
 
 
 @pytest.fixture(params=["asyncio", "trio"])

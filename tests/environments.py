@@ -6,6 +6,7 @@ from agent_workflows import CheckpointManager, InProcessExecution, open_environm
 
 IN_PROCESS = ["off_thread", "lockstep"]
 DURABLE = ["sqlite", "temporal"]
+ON_A_SERVER = ["temporal"]
 
 
 class Deployment:

@@ -28,11 +28,11 @@ def git_url(directory):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_an_installed_copy_runs_a_sample_and_names_the_extra_that_a_feature_needs(source, tmp_path):
-    call(sys.executable, "-m", "venv", tmp_path / "venv")
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    call(python, "-I", "-m", "pip", "install", "-q", source(tmp_path))
+    call(sys.executable, "-I", "-m", "pip", "--python", python, "install", "-q", source(tmp_path))
     sample = shutil.copy(ROOT / "samples/checkpoint/checkpoint_and_resume.py", tmp_path)
 
     assert call(python, "-I", sample, cwd=tmp_path).count("7 tries") == 2

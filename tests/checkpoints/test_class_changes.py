@@ -6,7 +6,7 @@ from tests.checkpoints.flows import python
 
 APP = """
 import dataclasses, enum, sys, typing
-import anyio, attrs, pydantic
+import anyio, attrs
 from agent_workflows import *
 from agent_workflows.stores import SqliteCheckpointStore
 
@@ -39,7 +39,7 @@ async def main(job):
 
 def start():
     for job in sys.argv[1:]:
-        anyio.run(main, job, backend="asyncio" if job == "save" else "trio")
+        anyio.run(main, job, backend="trio" if job == "other" else "asyncio")
 
 if __name__ == "__main__":
     start()
@@ -63,7 +63,9 @@ def define(kind, *fields, name="Order"):
 def app(tmp_path):
     def run(jobs, classes, *, module=None, make="Order(amount=5)", show="order.amount", types="Order"):
         (tmp_path / f"{module or 'script'}.py").write_text(
-            APP.format(classes=classes, make=make, show=show, types=types)
+            APP.format(
+                classes="import pydantic\n" * ("pydantic" in classes) + classes, make=make, show=show, types=types
+            )
         )
         how = ["-c", f"import {module}; {module}.start()"] if module else ["script.py"]
         return python(*how, *jobs.split(), cwd=tmp_path).strip()

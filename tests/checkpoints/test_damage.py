@@ -93,6 +93,7 @@ def containers(tree):
             yield from containers(each)
 
 
+@pytest.mark.either_loop
 async def test_nonsense_under_a_matching_checksum_raises_only_checkpoint_errors(store):
     manager, source = CheckpointManager.create_json(store), random.Random(2)
     checkpoints = await count_down(manager, 2)

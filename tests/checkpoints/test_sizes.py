@@ -77,6 +77,7 @@ async def test_a_session_that_is_resumed_for_each_turn_takes_linear_space(store)
     assert sum(map(len, store.values.values())) < 150_000
 
 
+@pytest.mark.either_loop
 async def test_the_latest_of_10_000_checkpoints_is_found_and_restored_without_the_others(store):
     manager = CheckpointManager.create(store)
     async with await InProcessExecution.run(keeper(*map(put, range(10_000))), "go", manager, "s") as run:

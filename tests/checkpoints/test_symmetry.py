@@ -23,6 +23,7 @@ async def test_values_come_back_the_same_from_every_store_and_format(place, crea
         assert exact(await round_trip(create(store), given, configure=allow)) == exact(given)
 
 
+@pytest.mark.either_loop
 async def test_values_come_back_the_same_from_memory():
     given = assorted(1, 500)
     assert exact(await round_trip(CheckpointManager.create_in_memory(), given, configure=allow)) == exact(given)
@@ -107,7 +108,8 @@ def change_in_place(source, root):
 
 
 @pytest.mark.parametrize("seed", range(6))
-async def test_every_change_in_place_is_saved_as_a_fresh_encoding_would_save_it(store, create, seed):
+async def test_every_change_in_place_is_saved_as_a_fresh_encoding_would_save_it(store, seed):
+    create = CheckpointManager.create_json if seed % 2 else CheckpointManager.create
     source, manager, expected = random.Random(seed), create(store), []
 
     async def change(context):

@@ -121,7 +121,10 @@ def _explain(expected, actual):
 
 
 def with_calls_deferred(actions, segments):
-    """Whether an agent is called before an action that does not wait returns is timing. The call counts to the next."""
+    """Whether an agent is called before an action that does not wait returns is timing.
+
+    The call counts to the next action that waits, or else to the last.
+    """
     deferred, calls = [], {}
     for action, segment in zip(actions, map(dict, segments), strict=True):
         for agent, more in segment.pop("agent_calls", {}).items():
@@ -129,6 +132,8 @@ def with_calls_deferred(actions, segments):
         if calls and action["do"] not in _DO_NOT_WAIT:
             segment["agent_calls"], calls = calls, {}
         deferred.append(segment)
+    if calls:
+        deferred[-1]["agent_calls"] = calls
     return deferred
 
 

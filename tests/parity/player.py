@@ -115,19 +115,17 @@ class Player:
     async def _watch_is_stuck(self, block):
         """Only a watch that waits for input or an answer may time out. Any other that hangs fails the test."""
         waiting = {RunStatus.NOT_STARTED, RunStatus.PENDING_REQUESTS} if block else {RunStatus.NOT_STARTED}
-        seen = len(self.segment.get("events", ()))
         for pause in (self.mode.patience, 0):
-            if await self.run.get_status() not in waiting or self._responding:
+            if await self.run.get_status() not in waiting or self._responding or await self._events_arrive_in(pause):
                 return False
-            await anyio.sleep(pause)
-            await let_others_run()
-        return seen == len(self.segment.get("events", ())) and await self.run.get_status() in waiting
+        return await self.run.get_status() in waiting
 
-    async def _let_live_events_arrive(self):
-        """A durable environment stores them, which takes real time that the scenario's clock does not see."""
-        seen = None
-        while self.mode.patience and seen != (seen := len(self.segment.get("events", ()))):
-            await anyio.sleep(self.mode.patience * 5)
+    async def _events_arrive_in(self, seconds):
+        """A durable environment stores events, which takes real time that the scenario's clock does not see."""
+        seen = len(self.segment.get("events", ()))
+        await anyio.sleep(seconds)
+        await let_others_run()
+        return seen != len(self.segment.get("events", ()))
 
     # Names for checkpoints, requests and events
 
@@ -253,7 +251,8 @@ class Player:
 
         async def cancel():
             await self.stage.clock.advance(action["after_ms"], has_nothing_to_do)
-            await self._let_live_events_arrive()
+            while self.mode.patience and await self._events_arrive_in(self.mode.patience * 5):
+                pass
             await run.cancel_run()
 
         async with anyio.create_task_group() as group:

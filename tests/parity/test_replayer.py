@@ -155,3 +155,14 @@ async def test_an_agent_may_be_called_before_a_send_returns_but_not_before_it_is
     segments[7]["agent_calls"] = segments[8].pop("agent_calls")
     with pytest.raises(AssertionError, match="Action 7"):
         check(trace, mode, segments)
+
+
+async def test_an_agent_call_that_no_waiting_action_follows_is_compared(tmp_path, request):
+    trace = load("chain")
+    trace["actions"], trace["observed"] = trace["actions"][:3], trace["observed"][:3]
+    assert trace["actions"][-1]["do"] == "stream"
+    mode, segments = await replay(trace, OffThread, tmp_path, request)
+    check(trace, mode, segments)
+    segments[-1]["agent_calls"] = {"unexpected": [[]]}
+    with pytest.raises(AssertionError, match="agent_calls"):
+        check(trace, mode, segments)

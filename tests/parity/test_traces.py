@@ -14,6 +14,7 @@ async def replay(trace, kind, directory, request):
             return mode, await Player(stage, mode).play(trace["actions"])
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("mode", MODES)
 async def test_a_replay_gives_what_dotnet_recorded(trace, mode, tmp_path, request):
     if reason := MODES[mode].cannot_apply(trace):

@@ -14,6 +14,8 @@ from agent_workflows._sql.schema import Schema
 from tests.stores import upgrades
 from tests.stores.upgrades import open_database, payments
 
+pytestmark = pytest.mark.every_case
+
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, tmp_path):
