@@ -65,6 +65,14 @@ class RequestAlreadyAnsweredError(WorkflowError):
     """The request already has a different answer."""
 
 
+class RequestClosedError(RequestAlreadyAnsweredError):
+    """The answer came too late: the request has timed out, or was withdrawn."""
+
+
+class SessionBusyError(RunStateError):
+    """The session is working or waiting, so it cannot be started afresh. One that is working cannot be edited."""
+
+
 class RemoteError(WorkflowError):
     """An exception that was raised in another process, or read back from a store."""
 
@@ -76,6 +84,21 @@ class RemoteError(WorkflowError):
 
     def __str__(self) -> str:
         return f"{self.type_name}: {self.message}"
+
+
+def as_remote(error: BaseException) -> RemoteError:
+    if isinstance(error, RemoteError):
+        return error
+    import traceback
+
+    return RemoteError(type(error).__name__, text_of(error), "".join(traceback.format_exception(error)))
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its text could not be made)"
 
 
 class CheckpointError(WorkflowError):

@@ -15,24 +15,40 @@ from agent_workflows._checkpoints.encoder import Encoder, Memory, Refusal, Tree
 from agent_workflows._checkpoints.patches import diff, patched
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.shapes import PlainShape, Shape
-from agent_workflows._checkpoints.signature import Signature, differences_between, signature_of
+from agent_workflows._checkpoints.signature import Signature, advice_on, differences_between, signature_of, version_mismatch
 from agent_workflows._errors import (
     CheckpointError,
     CheckpointLimitError,
     CheckpointMismatchError,
     CheckpointSerializationError,
+    CheckpointVersionError,
 )
 from agent_workflows._graph.workflow import Workflow
-from agent_workflows._kernel.snapshot import ANSWERS, CREATED, REQUESTS, Slot, Snapshot, Table
-from agent_workflows._kernel.topology import Topology
+from agent_workflows._kernel.rows import (
+    ANSWERS,
+    CREATED,
+    KNOWN_KINDS,
+    REQUESTS,
+    STATE_KINDS,
+    TIMERS,
+    Envelope,
+    Slot,
+    Table,
+    named_row,
+    stored_envelope,
+    stored_row,
+)
+from agent_workflows._kernel.snapshot import Snapshot
+from agent_workflows._kernel.topology import Topology, template_of
 
 INBOX: Slot = (("run",), "inbox")
 GRAPH: Slot = (("run",), "graph")
+# The workflow's version, unless it is 1.
+VERSION: Slot = (("run",), "version")
 CLASSES: Table = ("classes",)
 
 # The levels of the library's own lists around a message, which do not count against the user's depth.
 WRAPPING = 6
-_STATE_TABLES = ("own", "shared", "fields")
 _WORTH_PATCHING = 256
 _SLACK = 1024
 
@@ -53,6 +69,11 @@ class Stored:
         with well_formed(name):
             for record in reversed(chain):
                 apply_changes(self.trees, record["changes"])
+            if unknown := {table[0] for table, _ in self.trees} - KNOWN_KINDS - {CLASSES[0], *INBOX[0]}:
+                raise CheckpointVersionError(
+                    f"{name} has a table {min(unknown)!r} that this release does not know. Upgrade agent_workflows."
+                )
+            self.version = int(self.trees.get(VERSION, 1))
 
     def rows(self, table: Table) -> dict[str, Tree]:
         return {key: tree for (where, key), tree in self.trees.items() if where == table}
@@ -92,6 +113,17 @@ def well_formed(name: str) -> Iterator[None]:
         raise wire.damaged(name, f"its content is not valid ({type(error).__name__}: {error})") from error
 
 
+def snapshot_of(stored: Stored, decoder: Decoder) -> Snapshot:
+    snapshot = Snapshot(stored.record["branch"], tracked=True)
+    snapshot.step = stored.record["step"] + 1
+    for (table, key), tree in stored.trees.items():
+        if table not in (CLASSES, INBOX[0]):
+            snapshot.tables.setdefault(table, {})[key] = named_row(table, decoder.decode(tree, -WRAPPING))
+    snapshot.inbox = [Envelope(*each) for each in decoder.decode(stored.trees[INBOX], -WRAPPING)]
+    snapshot.has_savers = any(snapshot.table(CREATED).values())
+    return snapshot
+
+
 class History:
     """Turns one line of snapshots into records, and a stored checkpoint into the start of such a line."""
 
@@ -103,7 +135,10 @@ class History:
         self._signature = workflow._derive(_signature)
         self._owner, self._session_id = owner, session_id
         self._to_bytes = to_bytes
+        self._version = workflow.version
         self._trees: dict[Slot, Tree] = {GRAPH: self._signature}
+        if workflow.version != 1:
+            self._trees[VERSION] = workflow.version
         self._memories: dict[Slot, Memory] = {}
         self._used: dict[str, Shape] = {}
         self._described = 0
@@ -111,28 +146,25 @@ class History:
         self._chain_size = self._size_bound = self._next_weighing = 0
 
     def check_graph(self, stored: Stored) -> None:
+        if stored.version != self._version:
+            raise version_mismatch(stored.name, stored.version, self._version)
         with well_formed(stored.name):
             differences = differences_between(stored.trees[GRAPH], self._signature, self._registry)
         if differences:
-            raise CheckpointMismatchError(f"{stored.name} was made by a different graph: {differences}.")
+            advice = advice_on(stored.trees[GRAPH], self._signature, self._version)
+            raise CheckpointMismatchError(f"{stored.name} was made by a different graph: {differences}. {advice}")
         if not stored.rows(CREATED).keys() <= self._topology.nodes.keys():
             raise wire.damaged(stored.name, "it names an executor that is not in its graph")
 
     def load(self, stored: Stored) -> Snapshot:
         """Executors that factories make must exist by now, as they bring classes. Takes over `stored`."""
         with well_formed(stored.name):
-            snapshot = Snapshot(stored.record["branch"], tracked=True)
-            snapshot.step = stored.record["step"] + 1
             decoder = Decoder(self._registry, stored.rows(CLASSES))
-            for (table, key), tree in stored.trees.items():
-                if table not in (CLASSES, INBOX[0]):
-                    snapshot.tables.setdefault(table, {})[key] = decoder.decode(tree, -WRAPPING)
-            snapshot.inbox = decoder.decode(stored.trees[INBOX], -WRAPPING)
+            snapshot = snapshot_of(stored, decoder)
             self._check_addresses(snapshot)
         if decoder.met_a_changed_class():
             # The next record describes the class anew, so no instance may stay behind in its old form.
             snapshot.changed = {(table, key): None for table, rows in snapshot.tables.items() for key in rows}
-        snapshot.has_savers = any(snapshot.table(CREATED).values())
         self._trees = stored.trees
         self._depth = stored.depth if stored.trees[GRAPH] == self._signature else -1
         self._trees[GRAPH] = self._signature
@@ -140,10 +172,9 @@ class History:
         return snapshot
 
     def _check_addresses(self, snapshot: Snapshot) -> None:
-        keys = [target for target, _, _, _ in snapshot.inbox] + [
-            key for _, key, _, _ in snapshot.table(REQUESTS).values()
-        ]
-        if not self._topology.nodes.keys() >= set(keys):
+        keys = [each.target for each in snapshot.inbox] + [each.asker for each in snapshot.table(REQUESTS).values()]
+        keys += [each.executor for each in snapshot.table(TIMERS).values()]
+        if not self._topology.nodes.keys() >= set(map(template_of, keys)):
             raise ValueError("a message or request names an executor that is not in the graph")
         if {request.request_id for request in snapshot.pending_requests()} != snapshot.table(REQUESTS).keys():
             raise ValueError("a request is listed under another id")
@@ -163,12 +194,12 @@ class History:
         for slot, writer in changed.items():
             rows = snapshot.table(slot[0])
             if slot[1] in rows:
-                self._update(slot, rows[slot[1]], writer, changes)
+                self._update(slot, stored_row(slot[0], rows[slot[1]]), writer, changes)
             elif slot in self._trees:
                 del self._trees[slot]
                 self._memories.pop(slot, None)
                 changes.append([*slot, None])
-        self._update(INBOX, snapshot.inbox, None, changes)
+        self._update(INBOX, [*map(stored_envelope, snapshot.inbox)], None, changes)
         if len(self._used) > self._described:
             self._describe_classes(changes)
         if self._depth < 0:
@@ -216,7 +247,7 @@ class History:
     def _update(self, slot: Slot, value: object, writer: str | None, changes: list[Any]) -> None:
         encoder = Encoder(self._registry, self._used, self._memories.pop(slot, None))
         try:
-            tree = encoder.encode(value, 0 if slot[0][0] in _STATE_TABLES else -WRAPPING)
+            tree = encoder.encode(value, 0 if slot[0][0] in STATE_KINDS else -WRAPPING)
             encoder.check_size(0)
         except Refusal as refusal:
             raise _blame(refusal, slot, writer) from refusal.__cause__
@@ -251,6 +282,10 @@ def _blame(refusal: Refusal, slot: Slot, writer: str | None) -> CheckpointSerial
         return refusal.to_error(f"the answer to request {key!r}", skip=2)
     if slot[0] == REQUESTS:
         return refusal.to_error(f"the request of executor {writer!r}", skip=2)
+    if slot[0] == TIMERS:
+        return refusal.to_error(f"the message of timer {key.split('//', 1)[1]!r} of executor {writer!r}", skip=1)
+    if kind in ("lists", "results", "failures"):
+        return refusal.to_error(f"an item or a result of a map, at executor {writer and template_of(writer)!r}")
     if kind == "barrier":
         return refusal.to_error(f"the message from executor {writer!r} that waits at a barrier", skip=3)
     what = {"fields": f"field {key!r}", "shared": f"state key {key!r} in scope {where[-1:] and where[-1]!r}"}

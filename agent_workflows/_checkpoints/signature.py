@@ -1,20 +1,26 @@
 """What a checkpoint remembers of its graph, so that it is not resumed on another."""
 
 from collections import Counter
+from typing import Any
 
 from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._errors import CheckpointMismatchError
 from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding, SubworkflowBinding
-from agent_workflows._graph.edges import Edge, FanInEdgeInfo
+from agent_workflows._graph.edges import Edge, EdgeKind, FanInEdgeInfo
 from agent_workflows._graph.executor import is_library_class
 from agent_workflows._graph.message_types import type_name
 from agent_workflows._kernel.topology import Topology
 
 # [kind, [source keys], [target keys], detail], sorted, so that the order of building does not matter.
-Signature = list[list[str | list[str]]]
+Signature = list[list[Any]]
+
+NODE_KINDS = ("executor", "port", "sub-workflow", "map")
 
 
 def signature_of(topology: Topology) -> Signature:
     parts: list[tuple[str, list[str], list[str], str]] = []
+    if topology.workflow._fingerprint is not None:
+        parts.append(("fingerprint", [topology.start.key], [], topology.workflow._fingerprint))
     keys = {(node.host, node.id): key for key, node in topology.nodes.items()}
     for workflow, host in topology.frames:
         parts.append(("start", [keys[host, workflow.start_executor_id]], [], ""))
@@ -34,12 +40,16 @@ def _describe(binding: ExecutorBinding) -> tuple[str, str]:
         return "port", f"{type_name(binding.port.request)} -> {type_name(binding.port.response)}"
     if isinstance(binding, SubworkflowBinding):
         return "sub-workflow", ""
+    if binding._inner is not None:
+        return "map", ""
     return "executor", "" if is_library_class(binding.executor_type) else binding.executor_type.__name__
 
 
 def _kind(edge: Edge) -> str:
     if isinstance(edge.info, FanInEdgeInfo):
         return "collecting barrier" if edge.info.collect else "barrier"
+    if edge.info.kind is EdgeKind.FAILURE:
+        return "failure edge"
     kind = "edge" if edge.info.kind.name == "DIRECT" else "fan-out"
     return kind if edge.choose is None else f"conditional {kind}"
 
@@ -55,7 +65,7 @@ def differences_between(stored: Signature, current: Signature, registry: Registr
         found: Counter[str] = Counter()
         for kind, sources, sinks, detail in signature:
             detail = "" if kind == "executor" and sources[0] in unknown else str(detail)
-            detail = registry.current_names(detail) if old and kind != "output" else detail
+            detail = registry.current_names(detail) if old and kind in NODE_KINDS else detail
             ends = " -> ".join(", ".join(map(repr, keys)) for keys in (sources, sinks) if keys)
             found[f"{kind} {ends}" + (f" ({detail})" if detail else "")] += 1
         return found
@@ -64,3 +74,36 @@ def differences_between(stored: Signature, current: Signature, registry: Registr
     differences = [f"{line} is gone" for line in then - now] + [f"{line} is new" for line in now - then]
     more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
     return "; ".join(differences[:10]) + more
+
+
+def without_class_names(signature: Signature) -> Signature:
+    return [[kind, sources, sinks, "" if kind in NODE_KINDS else detail] for kind, sources, sinks, detail in signature]
+
+
+def advice_on(stored: Signature, current: Signature, version: int) -> str:
+    """The call that would cover the differences."""
+    then, now = ({keys[0]: (kind, detail) for kind, keys, _, detail in each if kind in NODE_KINDS} for each in (stored, current))
+    if without_class_names(stored) == without_class_names(current):
+        old, new = next((then[key][1], now[key][1]) for key in then if then[key] != now[key] and now[key][1])
+        before, after = next(pair for pair in zip(old.split(" -> "), new.split(" -> "), strict=False) if len(set(pair)) > 1)
+        return (
+            f"If {before} was only renamed, add with_types({after}, old_names=[{before!r}]). "
+            f"Otherwise add with_version({version + 1}).with_migration({version})."
+        )
+    gone, new_keys = sorted(then.keys() - now.keys()), sorted(now.keys() - then.keys())
+    renamed: dict[str, str] = {}
+    for key in gone:
+        alike = [each for each in new_keys if now[each] == then[key] and each not in renamed.values()]
+        if len(alike) == 1:
+            renamed[key] = alike[0]
+    removed = [key for key in gone if key not in renamed]
+    arguments = f"{version}" + (f", renamed={renamed}" if renamed else "") + (f", removed={removed}" if removed else "")
+    return f"To go on with such sessions, add with_version({version + 1}).with_migration({arguments})."
+
+
+def version_mismatch(what: str, stored: int, current: int) -> CheckpointMismatchError:
+    if stored > current:
+        advice = "Deploy the newer code here."
+    else:
+        advice = f"Add with_migration({stored}), and one from each later version, or keep that version's code."
+    return CheckpointMismatchError(f"{what} is of version {stored} of its workflow, and this is version {current}. {advice}")

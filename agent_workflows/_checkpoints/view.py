@@ -13,9 +13,10 @@ from agent_workflows._checkpoints.history import GRAPH, INBOX, Stored, well_form
 from agent_workflows._checkpoints.readable import readable
 from agent_workflows._checkpoints.survey import time_of
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._kernel.snapshot import ANSWERS, REQUESTS
-
-_NODE_KINDS = ("executor", "port", "sub-workflow")
+from agent_workflows._checkpoints.signature import NODE_KINDS
+from agent_workflows._kernel.rows import ANSWERS, ATTRIBUTES, DEFERRED, LISTS, REQUESTS, SESSION, TIMERS, Envelope, Table, named_row
+from agent_workflows._kernel.topology import template_of
+from agent_workflows._times import from_microseconds
 
 
 @attrs.frozen(kw_only=True)
@@ -45,13 +46,23 @@ class CheckpointView:
     """The barriers that are partly full: `target`, `arrived` (messages by source) and `waiting_for`."""
     requests: list[dict[str, Any]]
     """The pending requests, oldest first: `request_id`, `port_id`, `executor`, `request_type`, `response_type`
-    and `data`."""
+    and `data`, and `expires_at` if there is a deadline."""
     answers: dict[str, list[Any]]
     """The answers given so far, by request id."""
     nodes: list[dict[str, Any]]
     """The graph's nodes: `id`, `kind`, `type` (a class's name, a port's types, or None), `is_start` and `is_output`."""
     edges: list[dict[str, Any]]
     """The graph's edges: `kind`, `sources` and `targets`."""
+    timers: list[dict[str, Any]] = attrs.Factory(list)
+    """The timers, earliest first: `key`, `executor`, `due_at` and `message`."""
+    maps: list[dict[str, Any]] = attrs.Factory(list)
+    """The lists that maps are working on: `map`, `items`, and `results` and `failures` by index."""
+    attributes: dict[str, Any] = attrs.Factory(dict)
+    """What `set_attribute` has set."""
+    version: int = 1
+    """The workflow's version."""
+    note: str | None = None
+    """Why the checkpoint was made, if a migration, an edit or a cancellation made it."""
 
     def to_json(self) -> dict[str, Any]:
         """The whole view as data for `json.dumps`."""
@@ -68,7 +79,7 @@ def view_of(info: CheckpointInfo, stored: Stored) -> CheckpointView:
     record = stored.record
     with well_formed(stored.name):
         parts = {name: readable(tree) for name, tree in sections(stored).items()}
-    for name in ("barriers", "requests", "nodes"):
+    for name in ("barriers", "requests", "nodes", "timers", "maps"):
         parts[name] = list(parts[name].values())
     parent = None if record["parent"] is None else CheckpointInfo(info.session_id, record["parent"])
     return CheckpointView(
@@ -79,7 +90,8 @@ def view_of(info: CheckpointInfo, stored: Stored) -> CheckpointView:
 def sections(stored: Stored) -> dict[str, Tree]:
     """The parts of a view, still as trees, so that a diff sees what showing them leaves out."""
     graph = stored.trees[GRAPH]
-    messages = [_dict(source=source, target=target, message=body) for target, source, body, _ in stored.trees[INBOX]]
+    envelopes = [Envelope(*each) for each in stored.trees[INBOX]] + list(_rows(stored, DEFERRED).values())
+    messages = [_dict(source=each.source, target=each.target, message=each.message) for each in envelopes]
     return {
         "state": _state(stored, "own"),
         "shared_state": _state(stored, "shared"),
@@ -87,10 +99,40 @@ def sections(stored: Stored) -> dict[str, Tree]:
         "messages": messages,
         "barriers": _barriers(stored),
         "requests": _requests(stored),
-        "answers": _sorted({id: [row[0] for row in rows] for id, rows in stored.rows(ANSWERS).items()}),
+        "answers": _sorted({id: [row.data for row in rows] for id, rows in _rows(stored, ANSWERS).items()}),
         "nodes": _nodes(graph),
         "edges": [_dict(kind=kind, sources=sources, targets=sinks) for kind, sources, sinks, _ in graph if sinks],
+        "timers": _timers(stored),
+        "maps": _maps(stored),
+        "attributes": _sorted(stored.rows(ATTRIBUTES)),
+        "version": stored.version,
+        "note": stored.rows(SESSION).get("note"),
     }
+
+
+def _rows(stored: Stored, table: Table) -> dict[str, Any]:
+    return {key: named_row(table, tree) for key, tree in stored.rows(table).items()}
+
+
+def _timers(stored: Stored) -> Tree:
+    found = {}
+    for key, timer in sorted(_rows(stored, TIMERS).items(), key=lambda item: _number(item[1].due)):
+        due_at = from_microseconds(_number(timer.due)).isoformat()
+        found[key.removeprefix("//")] = _dict(key=timer.key, executor=timer.executor, due_at=due_at, message=timer.message)
+    return _dict(found)
+
+
+def _number(tree: Tree) -> int:
+    return int(tree["$int"], 16) if isinstance(tree, dict) else int(tree)
+
+
+def _maps(stored: Stored) -> Tree:
+    found = {}
+    for key, opened in _rows(stored, LISTS).items():
+        failures = {str(row.item): row.failure for row in _rows(stored, ("failures", key)).values()}
+        results = _dict(stored.rows(("results", key)))
+        found[key] = _dict(map=template_of(opened.map), items=opened.items, results=results, failures=_dict(failures))
+    return _sorted(found)
 
 
 def _dict(items: Mapping[str, Tree] | None = None, **named: Tree) -> Tree:
@@ -120,15 +162,16 @@ def _barriers(stored: Stored) -> Tree:
     for sources, target in joins:
         name = target + "/" * earlier[target]
         earlier[target] += 1
-        if rows := stored.rows(("barrier", f"/{name}")):
-            arrived = _sorted({source: [each[0] for each in row[1]] for source, row in rows.items()})
+        if rows := _rows(stored, ("barrier", f"/{name}")):
+            arrived = _sorted({source: [each.message for each in row.messages] for source, row in rows.items()})
             found[name] = _dict(target=target, arrived=arrived, waiting_for=[key for key in sources if key not in rows])
     return _sorted(found)
 
 
 def _requests(stored: Stored) -> Tree:
     found = {}
-    for id, (_, executor, request, _) in sorted(stored.rows(REQUESTS).items(), key=lambda item: item[1][0]):
+    for id, (_, executor, request, _) in sorted(_rows(stored, REQUESTS).items(), key=lambda item: item[1].order):
+        deadline = {"expires_at": request["expires_at"]} if request.get("expires_at") else {}
         port_id, request_type, response_type = request["port_info"]["$value"]
         found[id] = _dict(
             request_id=id,
@@ -137,13 +180,14 @@ def _requests(stored: Stored) -> Tree:
             request_type=request_type,
             response_type=response_type,
             data=request["data"],
+            **deadline,
         )
     return _dict(found)
 
 
 def _nodes(graph: Tree) -> Tree:
     starts, outputs = ({keys[0] for kind, keys, _, _ in graph if kind == role} for role in ("start", "output"))
-    nodes = ((keys[0], kind, detail) for kind, keys, _, detail in graph if kind in _NODE_KINDS)
+    nodes = ((keys[0], kind, detail) for kind, keys, _, detail in graph if kind in NODE_KINDS)
     return _sorted(
         {
             id: _dict(id=id, kind=kind, type=detail or None, is_start=id in starts, is_output=id in outputs)

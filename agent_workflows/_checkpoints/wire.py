@@ -10,7 +10,7 @@ import msgpack
 from agent_workflows._checkpoints import limits
 from agent_workflows._errors import CheckpointCorruptError, CheckpointLimitError, CheckpointVersionError
 
-FORMAT = 1
+FORMAT = 2
 
 Record = dict[str, Any]
 

@@ -15,6 +15,7 @@ from agent_workflows._execution.runs import Run, StreamingRun
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.lifecycle import SessionStatus
 
 
 class ExecutionEnvironment(ABC):
@@ -44,19 +45,19 @@ class ExecutionEnvironment(ABC):
     async def run(self, workflow: Workflow, input: object, session_id: str | None = None) -> Run:
         """Run until the workflow finishes, pauses or fails. A failure is a `WorkflowErrorEvent`, not an exception.
 
-        In process, a `session_id` that is in use gets a second history, which hides the first from `attach`.
-        A durable environment raises `SessionBusyError` if that session is paused.
+        In process, a `session_id` that is in use gets a second history, which hides the first from `attach`,
+        and a `WorkflowWarning` if the first is unfinished. A durable environment raises `SessionBusyError` then.
         Raises `InputTypeError` or `WorkflowOwnershipError`.
         """
-        return await _worked_off(await self._start(_checked(workflow), _session(session_id), [input], complete=True))
+        return await _worked_off(await self._begin(workflow, session_id, [input], complete=True))
 
     async def run_streaming(self, workflow: Workflow, input: object, session_id: str | None = None) -> StreamingRun:
         """Start a run to watch. Raises as `run` does."""
-        return StreamingRun(await self._start(_checked(workflow), _session(session_id), [input], complete=False))
+        return StreamingRun(await self._begin(workflow, session_id, [input], complete=False))
 
     async def open_streaming(self, workflow: Workflow, session_id: str | None = None) -> StreamingRun:
         """Start a run that waits for `try_send_message`. Raises `WorkflowOwnershipError`."""
-        return StreamingRun(await self._start(_checked(workflow), _session(session_id), [], complete=False))
+        return StreamingRun(await self._begin(workflow, session_id, [], complete=False))
 
     async def resume(self, workflow: Workflow, from_checkpoint: CheckpointInfo) -> Run:
         """Like `resume_streaming`, but work until the next pause."""
@@ -79,6 +80,13 @@ class ExecutionEnvironment(ABC):
         self._require_checkpointing()
         return StreamingRun(await self._attach(_checked(workflow), check_id(session_id, "A session id")))
 
+    async def cancel(self, session_id: str) -> SessionStatus:
+        """End a session for good: it takes no answer, and its timers never fire. Returns the status that it had.
+
+        Raises `CheckpointNotFoundError` or `CheckpointingDisabledError`.
+        """
+        raise NotImplementedError
+
     stream = run_streaming
     open_stream = open_streaming
     resume_stream = resume_streaming
@@ -88,6 +96,18 @@ class ExecutionEnvironment(ABC):
 
     async def __aexit__(self, *exc_info: object) -> None:
         return None
+
+    async def _begin(
+        self, workflow: Workflow, session_id: str | None, inputs: Sequence[object], complete: bool
+    ) -> RunHandle:
+        workflow = _checked(workflow)
+        if session_id is None:
+            return await self._start(workflow, os.urandom(16).hex(), inputs, complete)
+        await self._before_reusing(check_id(session_id, "A session id"))
+        return await self._start(workflow, check_id(session_id, "A session id"), inputs, complete)
+
+    async def _before_reusing(self, session_id: str) -> None:  # noqa: B027
+        """A run is about to start under an id that the caller chose."""
 
     def _require_checkpointing(self) -> None:
         if not self.is_checkpointing_enabled:
@@ -105,10 +125,6 @@ class ExecutionEnvironment(ABC):
 
     @abstractmethod
     async def _attach(self, workflow: Workflow, session_id: str) -> RunHandle: ...
-
-
-def _session(session_id: str | None) -> str:
-    return os.urandom(16).hex() if session_id is None else check_id(session_id, "A session id")
 
 
 def _checked(workflow: object) -> Workflow:

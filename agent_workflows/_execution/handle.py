@@ -1,6 +1,5 @@
 """What `Run` and `StreamingRun` need from an environment."""
 
-import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -9,19 +8,9 @@ from agent_workflows._errors import CheckpointingDisabledError, RunEndedError
 from agent_workflows._execution.event_queue import EventQueue
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._graph.notices import PendingTimer
+from agent_workflows._kernel.lifecycle import RunStatus as RunStatus
 from agent_workflows._kernel.runtime import Runtime
-
-
-class RunStatus(enum.Enum):
-    """Where a run stands."""
-
-    NOT_STARTED = "not_started"
-    IDLE = "idle"
-    """It has finished or halted, and takes more input."""
-    PENDING_REQUESTS = "pending_requests"
-    ENDED = "ended"
-    """It has failed, was cancelled, or is closed."""
-    RUNNING = "running"
 
 
 class RunHandle(ABC):
@@ -80,6 +69,9 @@ class RunHandle(ABC):
 
     @abstractmethod
     def pending_requests(self) -> list[ExternalRequest]: ...
+
+    @abstractmethod
+    def pending_timers(self) -> list[PendingTimer]: ...
 
     @abstractmethod
     def pause_checkpoint(self) -> CheckpointInfo | None: ...

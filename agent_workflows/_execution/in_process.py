@@ -1,11 +1,12 @@
 """The environments that run in this process, and .NET's shortcuts to them."""
 
 import copy
-from collections.abc import Awaitable, Callable, Sequence
-from typing import ClassVar, Self
+import warnings
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 from agent_workflows._checkpoints.manager import CheckpointManager
-from agent_workflows._errors import ConfigurationError
+from agent_workflows._errors import CheckpointError, ConfigurationError, WorkflowWarning
 from agent_workflows._execution.environment import ExecutionEnvironment
 from agent_workflows._execution.handle import RunHandle
 from agent_workflows._execution.local_run import LocalRun
@@ -13,6 +14,9 @@ from agent_workflows._execution.ownership import Ownership
 from agent_workflows._execution.runs import Run, StreamingRun
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.lifecycle import WAITING, SessionStatus
+from agent_workflows._kernel.runtime import Facilities
+from agent_workflows._times import Clock
 
 
 class InProcessExecutionEnvironment(ExecutionEnvironment):
@@ -22,6 +26,7 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
     # None: whenever the workflow permits.
     _concurrent: bool | None = False
     _manager: CheckpointManager | None = None
+    _facilities = Facilities()
 
     @property
     def checkpoint_manager(self) -> CheckpointManager | None:
@@ -39,6 +44,50 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
             )
         owner = self._owner or (checkpoint_manager._owner if checkpoint_manager else None)
         return self._with(checkpoint_manager, owner)
+
+    def with_services(self, services: Mapping[Any, object]) -> Self:
+        """A new environment whose handlers get these from `context.get_service`, beside any that this one has."""
+        changed = copy.copy(self)
+        changed._facilities = self._facilities.with_services(services)
+        return changed
+
+    def with_clock(self, clock: Clock) -> Self:
+        """A new environment whose timers and deadlines follow a `testing.ManualClock`."""
+        changed = copy.copy(self)
+        changed._facilities = self._facilities.with_clock(clock)
+        return changed
+
+    async def cancel(self, session_id: str) -> SessionStatus:
+        """End a session for good, in a checkpoint of its own. Returns the status that it had.
+
+        A run that is open on it takes no more answers, and fails at its next checkpoint.
+        Raises `CheckpointNotFoundError` or `CheckpointingDisabledError`.
+        """
+        from agent_workflows._checkpoints.stored_sessions import cancel_stored
+
+        self._require_checkpointing()
+        assert self._manager is not None
+        return await cancel_stored(self._manager._log(session_id), self._manager._to_bytes)
+
+    async def _before_reusing(self, session_id: str) -> None:
+        if self._manager is None:
+            return
+        from agent_workflows._checkpoints.stored_sessions import state_of
+
+        log = self._manager._log(session_id)
+        try:
+            if (latest := await log.latest()) is None:
+                return
+            status = state_of(latest, await log.read(latest)).status
+        except CheckpointError:  # the new history needs nothing of the old one
+            return
+        if status in WAITING:
+            warnings.warn(
+                f"Session {session_id!r} is {status.value}, and this starts it a second time, with new idempotency keys. "
+                "To go on where it stands, use attach.",
+                WorkflowWarning,
+                stacklevel=4,
+            )
 
     def _scoped(self, owner: str) -> Self:
         return self._with(self._manager, owner)
@@ -66,7 +115,7 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
         self, workflow: Workflow, session_id: str, begin: Callable[[LocalRun], Awaitable[None]]
     ) -> LocalRun:
         concurrent = workflow._derive(Ownership).is_shareable if self._concurrent is None else self._concurrent
-        run = LocalRun(workflow, session_id, self._owner, self._manager, lockstep=self._lockstep, concurrent=concurrent)
+        run = LocalRun(workflow, session_id, self._owner, self._manager, self._facilities, lockstep=self._lockstep, concurrent=concurrent)
         run.take_workflow()
         try:
             await begin(run)

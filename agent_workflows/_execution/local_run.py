@@ -1,4 +1,4 @@
-"""An in-process run as its caller sees it: opening, watching, steering and closing."""
+"""An in-process run as its caller sees it: opening, watching, sending commands and closing."""
 
 from collections.abc import Sequence
 
@@ -7,25 +7,26 @@ import anyio.lowlevel
 
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._errors import CheckpointNotFoundError, RunEndedError, StaleCheckpointError
-from agent_workflows._execution.handle import RunStatus, no_checkpointing
+from agent_workflows._execution.checkpoint_line import CheckpointLine, Loaded
+from agent_workflows._execution.handle import no_checkpointing
 from agent_workflows._execution.ownership import Ownership
 from agent_workflows._execution.step_loop import StepLoop
-from agent_workflows._execution.trail import Loaded, Trail
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._graph.events import (
-    RequestInfoEvent,
-    WorkflowEvent,
-    WorkflowStartedEvent,
-)
+from agent_workflows._graph.events import RequestInfoEvent, WorkflowEvent, WorkflowStartedEvent
+from agent_workflows._graph.notices import PendingTimer
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
-from agent_workflows._kernel.admit import Input, answers_to, check_responses
+from agent_workflows._kernel.admit import Input
+from agent_workflows._kernel.answers import RequestRecord, judge_responses
 from agent_workflows._kernel.commit import apply
 from agent_workflows._kernel.deliver import refresh
 from agent_workflows._kernel.explain import explain
+from agent_workflows._kernel.lifecycle import CANCELLED, ENDED, HALTED, RUNNING, RunStatus
 from agent_workflows._kernel.outcome import Step
-from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import RAN, REQUESTS, new_branch
+from agent_workflows._kernel.rows import ANSWERS, CLOSED, PAUSES, RAN, REQUESTS, SESSION, GivenAnswer
+from agent_workflows._kernel.runtime import Facilities, Runtime
+from agent_workflows._kernel.snapshot import new_branch
+from agent_workflows._kernel.timers import leftovers_of, pending_timers
 from agent_workflows._kernel.topology import Topology
 
 
@@ -36,6 +37,7 @@ class LocalRun(StepLoop):
         session_id: str,
         owner: str | None,
         manager: CheckpointManager | None,
+        facilities: Facilities,
         *,
         lockstep: bool,
         concurrent: bool,
@@ -44,17 +46,17 @@ class LocalRun(StepLoop):
             workflow._derive(Topology),
             session_id,
             owner,
+            facilities,
             checkpointing=manager is not None,
             concurrent=concurrent,
             on_create=manager._registry(workflow).add_executor if manager else None,
         )
-        super().__init__(runtime, Trail(manager, runtime) if manager else None, lockstep)
+        super().__init__(runtime, CheckpointLine(manager, runtime) if manager else None, lockstep)
         self._workflow = workflow
         self._ownership: Ownership | None = None
         self._announce_on_watch = False
         # What attaching announced, by request id, until a watch begins.
         self._unseen: dict[str, WorkflowEvent] = {}
-        self._had_input = False
         self._restoring: anyio.Lock | None = None
 
     # Opening and closing
@@ -72,26 +74,27 @@ class LocalRun(StepLoop):
         if self._ownership is not None:
             self._ownership.give_back_unused()
         with anyio.CancelScope(shield=True):
-            self.runtime.instances = {
-                node: each for node, each in self.runtime.instances.items() if not node.binding.is_shared_instance
-            }
-            await self.runtime.aclose()
+            await self.runtime.aclose(shared_too=False)
 
     async def open_at(self, checkpoint: CheckpointInfo | None) -> None:
-        """Resume a checkpoint on a new branch, or with None go on from the session's head."""
-        attached = checkpoint is None
-        if checkpoint is not None:
-            loaded = await self._load(checkpoint)
-            loaded.snapshot.branch = new_branch()
-        elif index := await self.read_index():
-            loaded = await self._require_trail().load(index[-1])
-        else:
+        """Resume a checkpoint, or with None go on from the session's head."""
+        line = self._require_line()
+        loaded = None if checkpoint is None else await line.load(checkpoint)
+        index = await self.read_index()
+        if loaded is None and not index:
             raise CheckpointNotFoundError(f"Session {self.runtime.session_id!r} has no checkpoints.")
-        await self._go_to(loaded, fork=not attached)
+        loaded = loaded or await line.load(index[-1])
+        id, snapshot = loaded.checkpoint.checkpoint_id, loaded.snapshot
+        if checkpoint is None:
+            await self._go_to(loaded, fork=False)
+        if index[-1:] == [loaded.checkpoint]:  # all that a new run knows of the session
+            self.state.attach(id, leftovers_of(snapshot), snapshot.table(PAUSES), "cancelled" in snapshot.table(SESSION))
+        if checkpoint is not None:
+            await self._go_back(loaded, self.state.keeps_keys(id, leftovers_of(snapshot)))
         self._announce_on_watch = self._lockstep
         if not self._lockstep:
             announced = self._announce()
-            self._unseen = announced if attached else {}
+            self._unseen = announced if checkpoint is None else {}
 
     async def close(self) -> None:
         self.closed = True
@@ -101,8 +104,8 @@ class LocalRun(StepLoop):
         ownership, self._ownership = self._ownership, None
         with anyio.CancelScope(shield=True):
             try:
-                if self._trail is not None:
-                    await self._keep_answers(self._trail)
+                if self._line is not None:
+                    await self._keep_input(self._line)
             finally:
                 try:
                     await self.runtime.aclose()
@@ -117,48 +120,44 @@ class LocalRun(StepLoop):
 
     async def begin_watch(self) -> None:
         self._unseen = {}
-        if self._halted and not self.events.unread:
-            self._halted = False
+        if self.state.status is HALTED and not self.events.unread:
+            self.state.go_on()
             self._wake.notify()
-        if self._lockstep and not self._ended:
-            self._started = True
-            if self._work is None:
+        if self._lockstep and self.state.status not in ENDED:
+            self._has_begun = True
+            if self._stretch is None:
                 self.events.emit(WorkflowStartedEvent())
             if self._announce_on_watch:
                 self._announce()
 
     def watch_is_over(self, block: bool) -> bool:
-        if self._work is not None or (self._restoring is not None and self._restoring.locked()):
+        if self._stretch is not None or (self._restoring is not None and self._restoring.locked()):
             return False
-        if self._ended or self._halted:
-            return True
-        if self._has_work():
+        self._fall_due()
+        if self.state.status is RUNNING:
             self._step_wanted = True
             self._wake.notify()
-            return False
-        return self._had_input and not (block and REQUESTS in self._snapshot.tables)
+        return self.state.ends_watch(block, now=0)
 
     async def status(self) -> RunStatus:
         await anyio.lowlevel.cancel_shielded_checkpoint()
-        if self._ended or self.closed:
+        if self.closed:
             return RunStatus.ENDED
-        if self._work is not None or (self._has_work() and self.serving and not self._lockstep):
-            return RunStatus.RUNNING
-        if not self._had_input or (self._has_work() and not self._started):
-            return RunStatus.NOT_STARTED
-        return RunStatus.PENDING_REQUESTS if REQUESTS in self._snapshot.tables else RunStatus.IDLE
+        is_driven = self._stretch is not None or (self.serving and not self._lockstep)
+        return self.state.run_status(REQUESTS in self._snapshot.tables, is_driven, self._has_begun)
 
     def pending_requests(self) -> list[ExternalRequest]:
-        if self._ended:
+        if self.state.status in ENDED:
             return []
         pending = {request.request_id: request for request in self._snapshot.pending_requests()} | self.events.asked
         answered = {each.request_id for each in self._inputs}
         return [request for id, request in pending.items() if id not in answered]
 
+    def pending_timers(self) -> list[PendingTimer]:
+        return [] if self.state.status is CANCELLED else pending_timers(self._snapshot)
+
     def pause_checkpoint(self) -> CheckpointInfo | None:
-        busy = self._work is not None or self._snapshot.inbox or self._inputs
-        paused = not (busy or self._ended) and REQUESTS in self._snapshot.tables
-        return self._trail.head if paused and self._trail else None
+        return self._line.head if self._line and self.state.pause else None
 
     def explain(self) -> list[str]:
         return explain(self.runtime, self._snapshot)
@@ -170,89 +169,88 @@ class LocalRun(StepLoop):
         self.events.news.notify()
         return announced
 
-    # Steering
+    # Commands
 
     async def send(
         self, messages: Sequence[object], responses: Sequence[ExternalResponse], at: CheckpointInfo | None
     ) -> int | None:
-        pause = self.pause_checkpoint()
-        overtaken = responses and pause and self._trail and await self._trail.is_overtaken_at(pause)
-        if overtaken and pause is not None and pause == self.pause_checkpoint():
-            raise StaleCheckpointError(
-                f"Another run has gone on from the pause {pause.checkpoint_id!r}. Attach to the session again."
-            )
+        pause, line = self.state.pause, self._line
+        if responses and pause and line and await line.is_overtaken() and pause == self.state.pause:
+            raise StaleCheckpointError(f"Another run has gone on from the pause {pause!r}. Attach to the session again.")
         self.check_open()
-        if self._ended:
-            what = "was cancelled" if self.failure is None else "has failed"
-            raise RunEndedError(f"The run {what}, and takes no input until it is restored.") from self.failure
-        answers = []
-        if responses or at:
-            answers = check_responses(
-                responses,
-                {request.request_id: request for request in self.pending_requests()},
-                lambda id: answers_to(self._snapshot, self._inputs, id),
-                self.pause_checkpoint(),
-                at,
-            )
-        if self._trail is not None:
-            for answer in answers:
-                self._trail.history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
+        now = self._clock._microseconds()
+        try:
+            answers = judge_responses(self.runtime, self.state, responses, at, self._look_up, now)
+        except RunEndedError as error:
+            raise error from self.failure
+        for answer in answers:
+            if line is not None:
+                line.history.check_savable(answer.data, f"the answer to request {answer.request_id!r}")
         for answer in answers:
             if answer.request_id in self._unseen:
                 self.events.unread.remove(self._unseen.pop(answer.request_id))
         if answers or messages:
-            inputs = [*answers, *map(Input, messages)]
-            self._inputs += inputs if self._tracing is None else map(self._tracing.stamp, inputs)
-            self._had_input = True
+            self._inputs += [each.stamped(self._instrument) for each in (*answers, *map(Input, messages))]
+            self.state.send(self.runtime.session_id, now)
             self._wake.notify()
             self.events.news.notify()
         return None
 
+    def _look_up(self, request_id: str) -> RequestRecord:
+        snapshot = self._snapshot
+        queued = [GivenAnswer(each.data, each.at) for each in self._inputs if each.request_id == request_id]
+        answers = [*snapshot.table(ANSWERS).get(request_id, ()), *queued]
+        if queued:
+            return RequestRecord(None, 0, None, answers)
+        if (row := snapshot.table(REQUESTS).get(request_id)) is not None:
+            return RequestRecord(row.shown, row.order[0], None, answers)
+        closed = snapshot.table(CLOSED).get(request_id)
+        return RequestRecord(self.events.asked.get(request_id), snapshot.step, closed and closed.reason, answers)
+
     async def cancel(self) -> None:
-        self._ended = True
+        self.state.cancel()
         self._inputs, self._admitted = [], []
-        if self._work is not None:
-            self._work.cancel()
+        if self._stretch is not None:
+            self._stretch.cancel()
         self.events.news.notify()
         await self._rest()
         self._end_spans()
 
     async def restore(self, checkpoint: CheckpointInfo) -> None:
-        loaded = await self._load(checkpoint)
+        loaded = await self._require_line().load(checkpoint)
+        await self.read_index()
         self._restoring = self._restoring or anyio.Lock()
         try:
             async with self._restoring:
-                # Trying the failed step again is no new branch: its finished handlers keep their keys.
-                # If it took input, though, other input may take that place, and must not inherit its key.
-                again = self._repeatable and checkpoint == self._require_trail().head
-                loaded.snapshot.branch = self._snapshot.branch if again else new_branch()
+                keeps_keys = self.state.keeps_keys(checkpoint.checkpoint_id, leftovers_of(loaded.snapshot))
                 await self.cancel()
                 self.check_open()
                 self.events.clear()
-                self._unseen = {}
-                await self._go_to(loaded, fork=True)
+                self._unseen, loaded.snapshot.branch = {}, self._snapshot.branch
+                await self._go_back(loaded, keeps_keys)
                 self._announce()
         finally:
             self.events.news.notify()
 
-    def _require_trail(self) -> Trail:
-        if self._trail is None:
+    def _require_line(self) -> CheckpointLine:
+        if self._line is None:
             raise no_checkpointing()
-        return self._trail
+        return self._line
 
-    async def _load(self, checkpoint: CheckpointInfo) -> Loaded:
-        loaded = await self._require_trail().load(checkpoint)
-        await self.read_index()
-        return loaded
+    async def _go_back(self, loaded: Loaded, keeps_keys: bool) -> None:
+        loaded.snapshot.delete(SESSION, "cancelled")
+        if not keeps_keys:
+            loaded.snapshot.branch = new_branch()
+        await self._go_to(loaded, fork=True)
+        self.state.restore(loaded.checkpoint.checkpoint_id, leftovers_of(loaded.snapshot), retrying=keeps_keys)
 
     async def _go_to(self, loaded: Loaded, fork: bool) -> None:
         snapshot = self._snapshot = loaded.snapshot
-        self._require_trail().move_to(loaded, fork)
+        self._require_line().move_to(loaded, fork)
         self.runtime.fall_behind()
-        step = Step(self.runtime, snapshot, self.events, shared=False, provisional=False)
+        step = Step(self.runtime, snapshot, self.events)
         for node, instance in list(self.runtime.instances.items()):
-            if instance.initialized or node.key in snapshot.table(RAN):
-                apply(self._topology, snapshot, [await refresh(step, node)])
-        self._had_input, self._halted, self._ended, self._step_wanted = True, False, False, False
-        self.failure, self._unreported, self._repeatable = None, None, False
+            if not node.items and (instance.initialized or node.key in snapshot.table(RAN)):
+                apply(self.runtime.topology, snapshot, [await refresh(step, node)])
+        self.failure, self._unreported, self._step_wanted = None, None, False
         self._wake.notify()

@@ -12,7 +12,9 @@ from anyio.abc import TaskGroup
 from agent_workflows._checkpoints.session_log import check_info
 from agent_workflows._errors import RunEndedError, RunStateError
 from agent_workflows._execution.event_queue import TIME_SLICE
-from agent_workflows._execution.handle import RunHandle, RunStatus
+from agent_workflows._execution.handle import RunHandle
+from agent_workflows._graph.notices import PendingTimer
+from agent_workflows._kernel.lifecycle import RunStatus
 from agent_workflows._graph.builder import flatten
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import WorkflowEvent
@@ -66,7 +68,7 @@ class _Watch:
 
     async def __anext__(self) -> WorkflowEvent:
         handle, events = self._handle, self._events
-        if events.unread and perf_counter() < self._yield_at and handle.serving:
+        if events.unread and perf_counter() < self._yield_at and handle.serving and not events.unread[0]._ends_watch:
             return events.unread.popleft()
         if not self._begun:
             _check_watchable(handle)
@@ -78,6 +80,8 @@ class _Watch:
             self._yield_at = perf_counter() + TIME_SLICE
         while not self._over and handle.serving:
             if events.unread:
+                if events.unread[0]._ends_watch:
+                    self._over, self._yield_at = True, 0.0
                 return events.unread.popleft()
             if handle.watch_is_over(self._block):
                 break
@@ -130,6 +134,11 @@ class CheckpointableRunBase:
         return self._handle.pending_requests()
 
     @property
+    def pending_timers(self) -> list[PendingTimer]:
+        """The timers that have not fired, earliest first."""
+        return self._handle.pending_timers()
+
+    @property
     def pause_checkpoint(self) -> CheckpointInfo | None:
         """The checkpoint that holds exactly the present pause. None while the run works or nothing is pending."""
         return self._handle.pause_checkpoint()
@@ -152,8 +161,8 @@ class CheckpointableRunBase:
         """Go back to a checkpoint of this session. What followed it runs again, on a new branch.
 
         Cancels the open step, drops unread events and queued input, and announces pending requests again.
-        A failed run that goes back to the checkpoint that it stood at keeps its idempotency keys,
-        unless the failed step had taken input from outside.
+        Going back to the checkpoint that the run stands at, as after a failure, keeps the idempotency keys of its
+        messages and timers, unless the run was cancelled.
         Raises a `CheckpointError`, and changes nothing, if the checkpoint cannot be loaded.
         """
         self._handle.check_open()
@@ -168,8 +177,8 @@ class CheckpointableRunBase:
         """Record all answers or none, for one superstep. An equal repeat does nothing.
 
         In a durable environment, returns the sequence number after which the answers' effects begin.
-        Raises `UnknownRequestError`, `InvalidResponseError`, `RequestAlreadyAnsweredError`, `RunEndedError`,
-        or `StaleCheckpointError` if `at` is given and is not the pause being answered.
+        Raises `UnknownRequestError`, `InvalidResponseError`, `RequestAlreadyAnsweredError`, `RequestClosedError`,
+        `RunEndedError`, or `StaleCheckpointError` if `at` is given and is not the pause being answered.
         """
         self._handle.check_open()
         return await self._handle.send((), flatten(responses), None if at is None else check_info(at))
@@ -187,7 +196,7 @@ class CheckpointableRunBase:
         """Let go of the run. A durable session carries on.
 
         In process this cancels the handlers that are running, but saves a superstep whose handlers have finished,
-        and the answers that were accepted. Raises a `CheckpointError` if that fails.
+        and the input that was accepted. Raises a `CheckpointError` if that fails.
         """
         await self._handle.close()
 
@@ -210,7 +219,7 @@ class StreamingRun(CheckpointableRunBase):
     def watch_stream(self, block_on_pending_request: bool = True) -> AsyncIterator[WorkflowEvent]:
         """Iterate over events until the run has worked off its input, halts or ends.
 
-        At a pause it waits for the answers, unless told not to block. Leaving it early loses no event.
+        At a pause it waits for answers and timers, unless told not to block. Leaving it early loses no event.
         Raises `RunStateError` outside the run's block.
         """
         _check_watchable(self._handle)

@@ -1,193 +1,246 @@
 """Drives the kernel for one session in this process: takes input, runs supersteps and saves them."""
 
+from collections.abc import Sequence
 from time import perf_counter
 
 import anyio
 import anyio.lowlevel
 
 from agent_workflows._errors import CheckpointError
+from agent_workflows._execution.checkpoint_line import CheckpointLine
 from agent_workflows._execution.event_queue import TIME_SLICE, Signal
 from agent_workflows._execution.handle import RunHandle
-from agent_workflows._execution.trail import Trail
-from agent_workflows._execution.work import SAVE_DEADLINE, Work, hung_store
+from agent_workflows._execution.stretch import SAVE_DEADLINE, Stretch, hung_store
 from agent_workflows._graph.bindings import RequestPortBinding
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import (
+    RequestClosedEvent,
+    SuperStepCompletedEvent,
     WorkflowErrorEvent,
     WorkflowStartedEvent,
 )
-from agent_workflows._kernel.admit import Input, admit
-from agent_workflows._kernel.commit import commit, failure_of
+from agent_workflows._graph.notices import RequestTimedOut
+from agent_workflows._graph.requests import ExternalResponse
+from agent_workflows._kernel.admit import Arrivals, Input, admit
 from agent_workflows._kernel.deliver import deliver
-from agent_workflows._kernel.plan import plan
+from agent_workflows._kernel.lifecycle import CANCELLED, ENDED, HALTED, RUNNING, WAITING, SessionState
+from agent_workflows._kernel.outcome import Outcome
+from agent_workflows._kernel.plan import Plan
+from agent_workflows._kernel.rows import PAUSES
 from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import REQUESTS, Snapshot, new_branch
+from agent_workflows._kernel.snapshot import Snapshot, new_branch
+from agent_workflows._kernel.superstep import run_supersteps
+from agent_workflows._kernel.timers import leftovers_of
 
 
 class StepLoop(RunHandle):
-    def __init__(self, runtime: Runtime, trail: Trail | None, lockstep: bool) -> None:
-        super().__init__(runtime, trail.log if trail else None)
-        self._topology = runtime.topology
-        self._trail = trail
-        self._tracing = runtime.tracing
-        if self._tracing is not None:
-            self._tracing.note_caller()
-        self._snapshot = Snapshot(new_branch(), tracked=trail is not None)
+    def __init__(self, runtime: Runtime, line: CheckpointLine | None, lockstep: bool) -> None:
+        super().__init__(runtime, line.log if line else None)
+        self.state = SessionState()
+        self._line = line
+        self._clock = runtime.facilities.clock
+        self._instrument = runtime.instrument
+        if self._instrument is not None:
+            self._instrument.note_caller()
+        self._snapshot = Snapshot(new_branch(), tracked=line is not None)
         self._inputs: list[Input] = []
         # Inputs that have joined the snapshot since it was last saved.
         self._admitted: list[Input] = []
 
         self._lockstep = lockstep
         self._step_wanted = False
-        self._started = False
-        self._halted = False
-        # Failed or cancelled. The snapshot may be spoilt, and only `restore` goes on.
-        self._ended = False
-        # Whether it failed in a step that had only the messages of its checkpoint.
-        self._repeatable = False
+        self._has_begun = False
+        # Whether the next superstep is the first after a rest.
+        self._is_first = False
+        self._yield_at = 0.0
         # A save that failed after the reader had left, and that closing therefore raises.
         self._unreported: CheckpointError | None = None
-        self._work: Work | None = None
+        self._stretch: Stretch | None = None
         self._wake = Signal()
         self._rested = Signal()
 
     async def serve(self) -> None:
-        while self.serving:
-            if self._has_work() and (self._step_wanted or not self._lockstep):
-                await self._work_off()
-            else:
-                await self._wake.wait()
+        state = self.state
+        self._clock._add_sleeper(self._catch_up_with_clock)
+        try:
+            while self.serving:
+                self._fall_due()
+                if state.status is RUNNING and (self._step_wanted or not self._lockstep):
+                    await self._work_off()
+                elif state.wakes_at is not None and state.status in WAITING:
+                    with anyio.move_on_after(self._clock._seconds_until(state.wakes_at)):
+                        await self._wake.wait()
+                else:
+                    await self._wake.wait()
+        finally:
+            self._clock._remove_sleeper(self._catch_up_with_clock)
+            self._rested.notify()
 
     def interrupt(self) -> None:
         self.serving = False
-        if self._work is not None:
-            self._work.stop()
+        if self._stretch is not None:
+            self._stretch.stop()
         self.events.news.notify()
         self._wake.notify()
 
-    def _has_work(self) -> bool:
-        return bool(self._snapshot.inbox or self._inputs) and not (self._halted or self._ended)
+    def _fall_due(self) -> None:
+        if self.state.wakes_at is not None and self.state.fall_due(self._clock._microseconds(), self._snapshot.step):
+            self._wake.notify()
+            self.events.news.notify()
+
+    async def _catch_up_with_clock(self) -> int | None:
+        state = self.state
+        if state.wakes_at is not None and state.wakes_at <= self._clock._microseconds():
+            self._fall_due()
+            while self.serving and (state.status is RUNNING or self._stretch is not None):
+                self._step_wanted = True
+                self._wake.notify()
+                await self._rested.wait()
+            self._step_wanted = False
+        return state.wakes_at if self.serving and state.status in (RUNNING, *WAITING) else None
 
     async def _work_off(self) -> None:
-        self._started, self._step_wanted, finished = True, False, False
-        work = self._work = Work(self.runtime, self._snapshot, self.events)
+        self._has_begun, self._step_wanted, self._is_first, finished = True, False, True, False
+        stretch = self._stretch = Stretch(self.runtime, self._snapshot, self.events)
+        stretch.step.retrying, self._yield_at = self.state.retrying, perf_counter() + TIME_SLICE
         try:
-            if self._tracing is not None:
-                self._tracing.begin(self._snapshot)
-            with work.scope:
-                await self._run_steps(work)
-                finished = not work.scope.cancel_called
-            if not finished and work.timed_out:
+            if self._instrument is not None:
+                self._instrument.begin(self._snapshot)
+            with stretch.scope:
+                if (failure := await run_supersteps(self, self.runtime, self._snapshot)) is not None:
+                    self._fail(failure)
+                finished = not stretch.scope.cancel_called
+            if not finished and stretch.timed_out:
                 raise hung_store(self.runtime.session_id)
         except Exception as error:
             if not self.serving and isinstance(error, CheckpointError):
                 self._unreported = error
             self._fail(WorkflowErrorEvent(error))
         finally:
-            self._ended |= not finished
-            self._work = None
+            if not finished and self.state.status not in ENDED:
+                self.state.cancel()
+            self._stretch = None
             self._end_spans()
             self.events.asked.clear()
             self._rested.notify()
             self.events.news.notify()
 
     def _fail(self, failure: WorkflowErrorEvent) -> None:
-        self._ended, self.failure = True, failure.exception
-        self._repeatable = not self._admitted
-        self._inputs, self._admitted = [], []
+        self.state.fail()
+        self.failure, self._inputs, self._admitted = failure.exception, [], []
         self.events.emit(failure)
-        if self._tracing is not None:
-            self._tracing.fail(failure.exception)
+        if self._instrument is not None:
+            self._instrument.fail(failure.exception)
 
     def _end_spans(self) -> None:
         """A run that has finished may never be closed, so its spans do not wait for that."""
-        if self._tracing is not None and (self.closed or not self._has_work()):
-            waits = self._halted or REQUESTS in self._snapshot.tables
-            self._tracing.rest(over=self.closed or self._ended or not waits)
+        if self._instrument is not None and (self.closed or self.state.status is not RUNNING):
+            self._instrument.rest(over=self.closed or self.state.status not in (HALTED, *WAITING))
 
-    async def _run_steps(self, work: Work) -> None:
-        events, topology, snapshot = self.events, self._topology, self._snapshot
-        step, scope = work.step, work.scope
-        fresh, yield_at = True, perf_counter() + TIME_SLICE
-        while True:
-            if (fresh or not snapshot.inbox) and not self._lockstep:
-                events.emit(WorkflowStartedEvent())
-            fresh = False
-            if self._inputs:
-                await self._admit(work)
-                if not self.serving:
-                    return
-            planned = plan(topology, snapshot)
-            for event in planned.events:
-                events.emit(event)
-            if len(planned.deliveries) == 1:
-                ((node, envelopes),) = planned.deliveries.items()
-                outcomes = [await deliver(step, node, envelopes)]
-            else:
-                outcomes = await work.deliver_all(planned)
-            if scope.cancel_called:
-                return
-            halted = False
-            for outcome in outcomes:
-                if outcome.error is not None and (failure := failure_of(outcomes)) is not None:
-                    self._fail(failure)
-                    return
-                halted |= outcome.halted
-            completed = commit(topology, snapshot, planned, outcomes)
-            if self._trail is not None:
-                completed.data.checkpoint = await self._save(self._trail, work)
-            if events.asked:
-                events.asked.clear()
-            events.emit(completed)
-            self._halted = halted
-            if self._lockstep or not (self.serving and self._has_work()):
-                return
-            if perf_counter() >= yield_at or scope.cancel_called:
-                await events.wait_for_room()
-                await anyio.lowlevel.checkpoint()
-                yield_at = perf_counter() + TIME_SLICE
+    # The kernel's driver
 
-    async def _admit(self, work: Work) -> None:
+    def take_arrivals(self) -> Arrivals | None:
+        if (self._is_first or not self._snapshot.inbox) and not self._lockstep:
+            self.events.emit(WorkflowStartedEvent())
+        self._is_first = False
+        if not self._inputs and self._snapshot.inbox:
+            return None
         inputs, self._inputs = self._inputs, []
-        # A port only passes an answer on, so the loser of a race between two runs fails at that step's
-        # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
-        askers = [self._snapshot.table(REQUESTS).get(each.request_id or "") for each in inputs]
-        acts = any(row and not isinstance(self._topology.nodes[row[1]].binding, RequestPortBinding) for row in askers)
-        if not self._snapshot.inbox and all(each.request_id is None for each in inputs):
-            # A message is not saved before it is handled. Should this step die, the message that takes its place
-            # after an attach is another one, and must not inherit its idempotency key.
-            self._snapshot.branch = new_branch()
-        admit(self._topology, self._snapshot, inputs)
         self._admitted = inputs
-        if acts and self._trail is not None and not self._trail.forking:
-            await self._save(self._trail, work)
+        return Arrivals(inputs, self.state.open_step(self._clock._microseconds()))
 
-    async def _save(self, trail: Trail, work: Work) -> CheckpointInfo:
-        work.protect()
-        checkpoint = await trail.save(self._snapshot)
-        work.expose()
+    async def admitted(self, arrivals: Arrivals, timed_out: list[RequestClosedEvent]) -> bool:
+        # A port only passes an answer or a timeout on, so the loser of a race between two runs fails at that step's
+        # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
+        line, nodes = self._line, self.runtime.topology.nodes
+        if line is not None and not line.forking and line.head is not None:
+            verdicts = [each for each in self._snapshot.inbox if type(each.message) in (ExternalResponse, RequestTimedOut)]
+            new = [each for each in verdicts if each.source in (None, each.target)]
+            if any(not isinstance(nodes[each.target].binding, RequestPortBinding) for each in new):
+                self.state.head = (await self._save(line)).checkpoint_id
+        for event in timed_out:
+            self.events.emit(event)
+        return self.serving
+
+    async def skip_step(self) -> bool:
+        self.state.end_step(self.state.head, leftovers_of(self._snapshot), halted=False)
+        return False
+
+    async def deliver(self, planned: Plan) -> Sequence[Outcome] | None:
+        stretch = self._stretch
+        assert stretch is not None
+        for event in planned.events:
+            self.events.emit(event)
+        if len(planned.deliveries) == 1:
+            ((node, envelopes),) = planned.deliveries.items()
+            outcomes = [await deliver(stretch.step, node, envelopes)]
+        else:
+            outcomes = await stretch.deliver_all(planned)
+        stretch.step.retrying = False
+        return None if stretch.scope.cancel_called else outcomes
+
+    async def store(
+        self,
+        planned: Plan,
+        outcomes: Sequence[Outcome],
+        completed: SuperStepCompletedEvent,
+        withdrawn: Sequence[RequestClosedEvent],
+    ) -> bool:
+        events, state, head = self.events, self.state, None
+        if self._line is not None:
+            completed.data.checkpoint = checkpoint = await self._save(self._line)
+            head = checkpoint.checkpoint_id
+        if events.asked:
+            events.asked.clear()
+        for event in withdrawn:
+            if all(each.request_id != event.request.request_id for each in self._inputs):
+                events.emit(event)
+        events.emit(completed)
+        state.end_step(head, leftovers_of(self._snapshot), completed._ends_watch)
+        if state.status is not RUNNING:
+            self._fall_due()
+        if self._lockstep or not self.serving or state.status is not RUNNING:
+            return False
+        if perf_counter() >= self._yield_at or (self._stretch and self._stretch.scope.cancel_called):
+            await events.wait_for_room()
+            await anyio.lowlevel.checkpoint()
+            self._yield_at = perf_counter() + TIME_SLICE
+        return True
+
+    async def _save(self, line: CheckpointLine) -> CheckpointInfo:
+        stretch, snapshot, pauses = self._stretch, self._snapshot, self.state.earlier_pauses
+        if pauses or PAUSES in snapshot.tables:
+            for id in snapshot.table(PAUSES).keys() ^ pauses.keys():
+                snapshot.put_or_delete(PAUSES, id, pauses.get(id))
+        if stretch is not None:
+            stretch.protect()
+        checkpoint = await line.save(snapshot)
+        if stretch is not None:
+            stretch.expose()
         self._admitted = []
         self.note_checkpoint(checkpoint)
         return checkpoint
 
     async def _rest(self) -> None:
-        while self._work is not None:
+        while self._stretch is not None:
             await self._rested.wait()
 
-    async def _keep_answers(self, trail: Trail) -> None:
-        """An answer that was accepted stands, so it is saved for the next run to deliver."""
+    async def _keep_input(self, line: CheckpointLine) -> None:
+        """An answer that was accepted stands, and so does a first message that a handler may have acted on.
+
+        They are saved for the next run to deliver, under the same keys.
+        """
         answers = [each for each in self._admitted + self._inputs if each.request_id is not None]
-        if not answers or trail.head is None:
+        inputs = self._admitted if line.head is None and not answers else answers if line.head else []
+        if not inputs:
             return
-        self._inputs, self._admitted = [], []
+        self._inputs, self._admitted, branch = [], [], self._snapshot.branch
         with anyio.move_on_after(SAVE_DEADLINE) as waiting:
-            if self._ended:  # the open step has spoilt the snapshot
-                loaded = await trail.load(trail.head)
-                trail.move_to(loaded, trail.forking)
-                loaded.snapshot.branch = self._snapshot.branch
-                self._snapshot = loaded.snapshot
-            if any(each.request_id in self._snapshot.table(REQUESTS) for each in answers):
-                admit(self._topology, self._snapshot, answers)
-                self.note_checkpoint(await trail.save(self._snapshot))
+            if self.state.status is CANCELLED:  # the open step has left the snapshot unusable
+                self._snapshot = await line.reload(branch)
+            before = len(self._snapshot.inbox)
+            admit(self.runtime.topology, self._snapshot, Arrivals(inputs))
+            if len(self._snapshot.inbox) > before:
+                await self._save(line)
         if waiting.cancelled_caught:
             raise hung_store(self.runtime.session_id)

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NamedTuple, get_args, get_origin
 from weakref import WeakKeyDictionary
 
+from typing_extensions import Format, get_annotations
+
 from agent_workflows._errors import ProtocolError
 from agent_workflows._graph.message_types import TypeSpec, substitute
 
@@ -32,6 +34,8 @@ class Signature(NamedTuple):
         return get_args(result)[-1] if get_origin(result) in (Awaitable, Coroutine) else result
 
 
+# From Python 3.14 annotations are evaluated when read, and may name what exists only for a type checker.
+_UNRESOLVED_AS_REFERENCES: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
 _method_signatures: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
 _scopes: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
@@ -42,7 +46,7 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     if key is not None and (known := _method_signatures.get(key)) is not None:
         return known._replace(function=underlying(key))
     try:
-        found = inspect.signature(function)
+        found = inspect.signature(function, **_UNRESOLVED_AS_REFERENCES)
     except ValueError:  # some builtins have none
         return Signature((None,), 1, None, function)
     positional = [p for p in found.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -106,7 +110,10 @@ def remember_class_scope(cls: type) -> None:
 
 def _named_by(owner: Any) -> set[str]:
     """Every word of the annotations that are strings, or that hold one as `list["Ask"]` does."""
-    written = vars(owner).get("__orig_bases__", ()) if isinstance(owner, type) else owner.__annotations__.values()
+    if isinstance(owner, type):
+        written = vars(owner).get("__orig_bases__", ())
+    else:
+        written = get_annotations(owner, format=Format.FORWARDREF).values()
     quoted = [text for text in (repr(each) for each in written if type(each) is not type) if "'" in text]
     return set(re.findall(r"\w+", " ".join(quoted)))
 

@@ -14,7 +14,7 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import AnyExecutor, Executor
 from agent_workflows._graph.function_executor import FunctionExecutor
 from agent_workflows._graph.ids import check_id
-from agent_workflows._graph.message_types import TypeSpec
+from agent_workflows._graph.message_types import TypeSpec, alternatives
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.port_executor import PortExecutor
 from agent_workflows._graph.requests import RequestPort
@@ -32,6 +32,8 @@ class ExecutorBinding:
     is_shared_instance = False
     supports_concurrent_shared_execution = True
     supports_resetting = False
+    # The graph inside a sub-workflow or a map.
+    _inner: "Workflow | None" = None
 
     def __init__(
         self, id: str, factory: Factory | None, executor_type: type = Executor, raw_value: object = None
@@ -100,7 +102,7 @@ class SubworkflowBinding(ExecutorBinding):
 
     def __init__(self, workflow_instance: "Workflow", id: str, executor_options: ExecutorOptions | None = None) -> None:
         super().__init__(id, None, type(workflow_instance), workflow_instance)
-        self.workflow_instance = workflow_instance
+        self.workflow_instance = self._inner = workflow_instance
         self.executor_options = executor_options or ExecutorOptions.default
         if self.executor_options.retry or self.executor_options.timeout:
             raise WorkflowValidationError(
@@ -112,8 +114,8 @@ class SubworkflowBinding(ExecutorBinding):
 class Bindable(Protocol):
     """Something from a later layer, such as an agent, that can stand in a graph."""
 
-    def __workflow_binding__(self, place: int) -> ExecutorBinding:
-        """`place` is how many executors the builder has met before this one."""
+    def __workflow_binding__(self, position: int, /) -> ExecutorBinding:
+        """`position` is how many executors the builder has met before this one."""
 
 
 ExecutorLike: TypeAlias = "AnyExecutor | ExecutorBinding | RequestPort[Any, Any] | Bindable | str"
@@ -183,6 +185,11 @@ def _is_aggregator(function: Callable[..., Any]) -> bool:
     if signature.required != 2 or signature.parameters[1] is None:
         return False
     try:
-        return signature.parameter(1) not in (WorkflowContext, Any, object)
+        second = signature.parameter(1)
+        return second not in (Any, object) and not any(map(_is_context, alternatives(second)))
     except ProtocolError:
         return False
+
+
+def _is_context(annotation: TypeSpec) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, WorkflowContext)

@@ -1,7 +1,8 @@
 """Assembles executors and edges into a workflow."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 from agent_workflows._errors import WorkflowValidationError
@@ -12,6 +13,7 @@ from agent_workflows._graph.edges import (
     Edge,
     EdgeConnection,
     EdgeKind,
+    FailureEdgeInfo,
     FanInEdgeInfo,
     FanOutEdgeInfo,
     Selector,
@@ -25,11 +27,13 @@ from agent_workflows._graph.message_types import TypeSpec, is_of_type
 from agent_workflows._graph.requests import RequestPort
 from agent_workflows._graph.saved_types import SavedType
 from agent_workflows._graph.validation import check_graph, warn_of_dead_edges
+from agent_workflows._graph.versions import Migration, check_version, checked_migration
 from agent_workflows._graph.workflow import Workflow
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+    from agent_workflows import SessionDraft
     from agent_workflows._tracing.telemetry import Telemetry
 
 
@@ -52,6 +56,8 @@ class SwitchBuilder:
         self, predicate: Condition, *executors: "ExecutorLike | Iterable[ExecutorLike]", message_type: TypeSpec = None
     ) -> Self:
         """Send messages that pass `predicate` to all of `executors`."""
+        if predicate is None and message_type is None:
+            raise WorkflowValidationError("A case needs a predicate or a message_type. For all else, use with_default.")
         self._cases.append((typed_condition(predicate, message_type), flatten(*executors)))
         return self
 
@@ -79,6 +85,9 @@ class WorkflowBuilder:
         self._name: str | None = None
         self._description: str | None = None
         self._max_supersteps: int | None = None
+        self._version = 1
+        self._migrations: dict[int, Migration] = {}
+        self._fingerprint: str | None = None
         self._telemetry: Telemetry | None = None
         self._start_id = self._track(start)
 
@@ -119,12 +128,12 @@ class WorkflowBuilder:
         """Connect `source` and `executors` in a line."""
         ids = [self._track(each) for each in flatten(source, executors)]
         if not allow_repetition and len(set(ids)) < len(ids):
-            repeated = next(id for place, id in enumerate(ids) if id in ids[:place])
+            repeated = next(id for position, id in enumerate(ids) if id in ids[:position])
             raise WorkflowValidationError(
                 f"Executor {repeated!r} occurs twice in the chain. Pass allow_repetition=True if that is meant."
             )
-        for place in range(1, len(ids)):
-            self.add_edge(ids[place - 1], ids[place], idempotent=True)
+        for before, after in pairwise(ids):
+            self.add_edge(before, after, idempotent=True)
         return self
 
     def add_fan_out_edge(
@@ -155,16 +164,18 @@ class WorkflowBuilder:
         switch = SwitchBuilder()
         configure_switch(switch)
         source_id = self._track(source)
-        places: dict[str, int] = {}
+        targets_by_id: dict[str, int] = {}
 
         def indexes(executors: list[ExecutorLike]) -> list[int]:
-            return list(dict.fromkeys(places.setdefault(self._track(each), len(places)) for each in executors))
+            return list(dict.fromkeys(targets_by_id.setdefault(self._track(each), len(targets_by_id)) for each in executors))
 
         cases = [(passes, indexes(executors)) for passes, executors in switch._cases]
         default = indexes(switch._default)
-        return self.add_fan_out_edge(
-            source_id, places, lambda message, _: next((to for passes, to in cases if passes(message)), default)
-        )
+        if not targets_by_id:
+            raise WorkflowValidationError(f"The fan-out from {source_id!r} has no targets.")
+        info = FanOutEdgeInfo(EdgeKind.FAN_OUT, EdgeConnection((source_id,), tuple(targets_by_id)), None, True)
+        self._edges.append(Edge(info, lambda message: next((to for passes, to in cases if passes(message)), default)))
+        return self
 
     def add_fan_in_barrier_edge(
         self, sources: Iterable[ExecutorLike], target: ExecutorLike, label: str | None = None, *, collect: bool = False
@@ -179,6 +190,25 @@ class WorkflowBuilder:
             raise WorkflowValidationError(f"The barrier {connection} exists already, and would deliver twice.")
         self._barriers.add((frozenset(source_ids), target_id))
         self._edges.append(Edge(FanInEdgeInfo(EdgeKind.FAN_IN, connection, label, collect)))
+        return self
+
+    def add_failure_edge(
+        self,
+        source: ExecutorLike,
+        target: ExecutorLike,
+        exceptions: type[BaseException] | Iterable[type[BaseException]] = Exception,
+        *,
+        label: str | None = None,
+    ) -> Self:
+        """Send `target` an `ExecutorFailure` when `source` fails at a message, after its retries, and go on.
+
+        What the handler did for that message is dropped. The first edge whose `exceptions` match wins.
+        """
+        kinds = tuple(flatten(exceptions))
+        if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise WorkflowValidationError(f"A failure edge takes one or more exception classes, not {exceptions!r}.")
+        connection = EdgeConnection((self._track(source),), (self._track(target),))
+        self._edges.append(Edge(FailureEdgeInfo(EdgeKind.FAILURE, connection, label, kinds)))
         return self
 
     def forward_message(
@@ -230,6 +260,34 @@ class WorkflowBuilder:
         self._description = description
         return self
 
+    def with_version(self, version: int) -> Self:
+        """Number this graph. The default is 1. Only the outermost workflow's version counts."""
+        self._version = check_version(version)
+        return self
+
+    def with_migration(
+        self,
+        from_version: int,
+        *,
+        renamed: Mapping[str, str] | None = None,
+        removed: Iterable[str] = (),
+        edit: "Callable[[SessionDraft], object] | None" = None,
+    ) -> Self:
+        """Say how a session of `from_version` becomes one of the next version.
+
+        `renamed` maps old ids to new ones, and `removed` names executors whose state may go. An id inside a
+        sub-workflow is written `child/id`. `edit` is called after the renames, perhaps more than once for a session.
+        """
+        if check_version(from_version) in self._migrations:
+            raise WorkflowValidationError(f"There is a migration from version {from_version} already.")
+        self._migrations[from_version] = checked_migration(renamed, removed, edit)
+        return self
+
+    def with_fingerprint(self, fingerprint: str) -> Self:
+        """Make a text, such as the digest of a definition, part of the graph, so that a change needs a new version."""
+        self._fingerprint = check_id(fingerprint, "A fingerprint")
+        return self
+
     def with_max_supersteps(self, limit: int) -> Self:
         """Fail with `MaxSuperstepsError` if work is left after this many supersteps in all."""
         if not isinstance(limit, int) or limit < 1:
@@ -243,20 +301,26 @@ class WorkflowBuilder:
         encode: Callable[[Any], Any] | None = None,
         decode: Callable[[Any], Any] | None = None,
         old_names: Iterable[str] = (),
+        upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> Self:
         """Allow more classes in checkpoints.
 
         For a single class, `encode` and `decode` turn it into a value that can be saved and back,
         and `old_names` are names that it had when older checkpoints were written.
+        `upgrade(fields)` returns the fields that the class has now, for saved ones that no longer fit it.
         """
         classes, names = flatten(*types), tuple(flatten(old_names))
         if wrong := [each for each in classes if not isinstance(each, type)]:
             raise WorkflowValidationError(f"with_types takes classes, not {wrong[0]!r}.")
         if (encode is None) != (decode is None):
             raise WorkflowValidationError("with_types needs both encode and decode, or neither.")
-        if (encode or names) and len(classes) != 1:
-            raise WorkflowValidationError("with_types takes one class at a time with encode, decode or old_names.")
-        self._types += [SavedType(each, encode, decode, names) for each in classes]
+        if upgrade is not None and (not callable(upgrade) or encode):
+            raise WorkflowValidationError("upgrade is a function of the saved fields, for a class without a codec.")
+        if (encode or names or upgrade) and len(classes) != 1:
+            raise WorkflowValidationError(
+                "with_types takes one class at a time with encode, decode, old_names or upgrade."
+            )
+        self._types += [SavedType(each, encode, decode, names, upgrade) for each in classes]
         return self
 
     def with_open_telemetry(
@@ -290,6 +354,13 @@ class WorkflowBuilder:
 
     def build(self, validate_orphans: bool = True) -> Workflow:
         """Check the graph and make the workflow. Warns, with `WorkflowWarning`, of an edge that can never deliver."""
+        workflow = self._assemble()
+        with nullcontext() if self._telemetry is None else self._telemetry.building(workflow):
+            check_graph(workflow, validate_orphans)
+            warn_of_dead_edges(workflow)
+        return workflow
+
+    def _assemble(self) -> Workflow:
         workflow = Workflow(
             self._start_id,
             dict(self._bindings),
@@ -300,10 +371,8 @@ class WorkflowBuilder:
             self._description,
             self._max_supersteps,
         )
-        workflow._telemetry = self._telemetry
-        with nullcontext() if self._telemetry is None else self._telemetry.building(workflow):
-            check_graph(workflow, validate_orphans)
-            warn_of_dead_edges(workflow)
+        workflow.version, workflow._migrations = self._version, dict(self._migrations)
+        workflow._fingerprint, workflow._telemetry = self._fingerprint, self._telemetry
         return workflow
 
     def _claim(self, source_id: str, target_ids: Sequence[str]) -> None:

@@ -1,11 +1,15 @@
 """What a handler can do. The kernel implements it."""
 
+import datetime as dt
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, overload
 
+from agent_workflows._errors import ConfigurationError
 from agent_workflows._graph.events import WorkflowEvent
+from agent_workflows._graph.notices import RequestTimedOut
 from agent_workflows._graph.requests import ExternalRequest
+from agent_workflows._times import Duration
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -114,6 +118,50 @@ class WorkflowContext(ABC):
         value = await invocation(initial() if value is None else value, self)
         await self.queue_state_update(key, initial() if value is None else value, scope_name)
 
+    @property
+    def attempt(self) -> int:
+        """Which attempt at this message this is, from 1. It starts again after a takeover or a `retry`."""
+        return 1
+
+    @property
+    def item_path(self) -> tuple[int, ...]:
+        """The item's index in each enclosing map, outermost first. Empty outside a map."""
+        return ()
+
+    def now(self) -> dt.datetime:
+        """The environment's clock, in UTC."""
+        return dt.datetime.now(dt.UTC)
+
+    def get_service(self, service_type: Callable[..., T]) -> T:
+        """The service that the environment was given for this class. Raises `ConfigurationError` if it has none."""
+        raise missing_service(service_type)
+
+    async def set_timer(self, key: str, message: object, when: Duration | dt.datetime) -> None:
+        """Have this executor get `message` after a duration, or at a time. Setting a key again replaces its timer.
+
+        Keys are shared by the executors of one workflow. Raises `ProtocolError` if this executor has no handler for
+        `message`, and `ConfigurationError` for a naive `datetime` or a negative duration.
+        """
+        raise NotImplementedError
+
+    async def cancel_timer(self, key: str) -> None:
+        """End a timer of this workflow. An unknown key does nothing."""
+        raise NotImplementedError
+
+    async def withdraw_requests(self, port_id: str, request_id: str | None = None) -> None:
+        """Close the open requests of a port of this workflow, or one of them, and send nothing.
+
+        An answer that was accepted first is still delivered. Raises `ProtocolError` if there is no such port.
+        """
+        raise NotImplementedError
+
+    async def set_attribute(self, name: str, value: str | float | bool | None) -> None:
+        """Label the session, so that a durable environment can list it by that. None deletes the label.
+
+        Raises `ConfigurationError` for another type, or a name or text of more than 1,024 characters.
+        """
+        raise NotImplementedError
+
     async def _post_request(self, request: ExternalRequest) -> None:
         raise NotImplementedError
 
@@ -129,6 +177,10 @@ class WorkflowContext(ABC):
         """Names this message's handling as `idempotency_key` does, but with `branch` in place of the session's."""
         return f"{branch}/{self.idempotency_key}"
 
+    async def _forward_timeout(self, notice: RequestTimedOut) -> None:
+        """For a port: send the notice along its edges, or raise if nobody gets it."""
+        raise NotImplementedError
+
     def _set_item_result(self, result: object) -> None:
         """If this executor is the target of a map, make `result` its item's. Otherwise do nothing."""
 
@@ -136,3 +188,11 @@ class WorkflowContext(ABC):
         """Send several forms of one message, of which a receiver need take only one."""
         for message in forms:
             await self.send_message(message)
+
+
+def missing_service(service_type: object) -> ConfigurationError:
+    name = getattr(service_type, "__name__", repr(service_type))
+    return ConfigurationError(
+        f"The environment has no service {name}. Pass services={{{name}: ...}} to open_environment, "
+        "or in process use with_services."
+    )

@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from agent_workflows._graph.bindings import SubworkflowBinding
-from agent_workflows._graph.edges import DirectEdgeInfo, EdgeKind
+from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding
+from agent_workflows._graph.edges import DirectEdgeInfo, EdgeKind, FailureEdgeInfo
+from agent_workflows._graph.maps import MapBinding
 from agent_workflows._graph.workflow import Workflow
 
 Path = tuple[str, ...]
@@ -35,15 +36,15 @@ def _draw(workflow: Workflow, pen: "_Mermaid | _Dot") -> str:
             waiting.append((path, None))
         lines += [line and f"{indent}  {line}" for line in _graph_lines(current, path, pen)]
         for id, binding in reversed(current.reflect_executors().items()):
-            if isinstance(binding, SubworkflowBinding):
-                waiting.append(((*path, id), binding.workflow_instance))
+            if binding._inner is not None:
+                waiting.append(((*path, id), binding._inner))
     return "\n".join([*lines, *pen.closing])
 
 
 def _graph_lines(workflow: Workflow, path: Path, pen: "_Mermaid | _Dot") -> Iterator[str]:
     names = {id: pen.new_name((*path, id)) for id in workflow.reflect_executors()}
-    for id, name in names.items():
-        yield pen.node(name, id, id == workflow.start_executor_id)
+    for id, binding in workflow.reflect_executors().items():
+        yield pen.node(names[id], _caption(binding), id == workflow.start_executor_id)
 
     edges = [edge for group in workflow.reflect_edges().values() for edge in group]
     barriers = {}
@@ -62,8 +63,18 @@ def _graph_lines(workflow: Workflow, path: Path, pen: "_Mermaid | _Dot") -> Iter
         if edge.kind is not EdgeKind.FAN_IN:
             dashed = isinstance(edge, DirectEdgeInfo) and edge.has_condition
             label = edge.label or ("conditional" if dashed else None)
+            if isinstance(edge, FailureEdgeInfo):
+                dashed, label = True, label or f"on {', '.join(kind.__name__ for kind in edge.exceptions)}"
             for target in edge.connection.sink_ids:
                 yield pen.edge(names[edge.connection.source_ids[0]], names[target], label, dashed)
+
+
+def _caption(binding: ExecutorBinding) -> str:
+    if isinstance(binding, MapBinding):
+        return f"{binding.id} (for each item)"
+    if isinstance(binding, RequestPortBinding) and binding.port.timeout is not None:
+        return f"{binding.id} (within {str(binding.port.timeout).removesuffix(', 0:00:00')})"
+    return binding.id
 
 
 def _digest(text: str) -> str:

@@ -10,17 +10,19 @@ import attrs
 from agent_workflows._errors import ProtocolError, WorkflowValidationError
 from agent_workflows._graph.annotations import is_async, signature_of
 from agent_workflows._graph.message_types import TypeSet, TypeSpec
+from agent_workflows._graph.notices import NOTICES
 
 Condition = Callable[[Any], object]
 Selector = Callable[[Any, int], Iterable[int]]
 
 
 class EdgeKind(enum.Enum):
-    """The three shapes of edge."""
+    """The shapes of edge."""
 
     DIRECT = "direct"
     FAN_OUT = "fan-out"
     FAN_IN = "fan-in"
+    FAILURE = "failure"
 
 
 @attrs.frozen
@@ -64,6 +66,13 @@ class FanInEdgeInfo(EdgeInfo):
     collect: bool
 
 
+@attrs.frozen
+class FailureEdgeInfo(EdgeInfo):
+    """An edge that carries an `ExecutorFailure` when its source raises one of `exceptions`."""
+
+    exceptions: tuple[type[BaseException], ...]
+
+
 class Edge:
     """An edge with its code. `choose(message)` gives the indexes of the sinks that get it; without one, all do."""
 
@@ -72,6 +81,10 @@ class Edge:
         self.source_ids = info.connection.source_ids
         self.sink_ids = info.connection.sink_ids
         self.choose = choose
+
+
+def _fits(accepted: TypeSet, message: object) -> bool:
+    return type(message) in accepted.annotations if type(message) in NOTICES else accepted.accepts(message)
 
 
 def _accepted(function: Callable[..., Any] | None, message_type: TypeSpec, what: str) -> TypeSet:
@@ -87,7 +100,7 @@ def typed_condition(condition: Condition | None, message_type: TypeSpec) -> Call
     accepted = _accepted(condition, message_type, "condition")
 
     def passes(message: object) -> bool:
-        if not accepted.accepts(message):
+        if not _fits(accepted, message):
             return False
         verdict = condition is None or condition(message)
         if type(verdict) is not bool and inspect.iscoroutine(verdict):
@@ -103,7 +116,7 @@ def typed_selector(selector: Selector | None, message_type: TypeSpec, count: int
     accepted = _accepted(selector, message_type, "target selector")
 
     def choose(message: object) -> Sequence[int]:
-        if not accepted.accepts(message):
+        if not _fits(accepted, message):
             return ()
         chosen = range(count) if selector is None else list(selector(message, count))
         for index in chosen:

@@ -1,7 +1,7 @@
 """What a run tells its reader. Durable environments store these by their attributes."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import attrs
 
@@ -18,9 +18,13 @@ class WorkflowEvent:
     data: Any = None
     sequence_number: int | None = None
     """The event's place in a durable session, from 1. None in process."""
+    item_path: tuple[int, ...] = ()
+    """For an event from inside a map, its item's index in each enclosing map, outermost first."""
 
     # Whether the event must not be shown for an attempt that may yet be repeated.
     _once: ClassVar[bool] = False
+    # Set on the last event of a superstep that asked for a halt.
+    _ends_watch = False
 
     def __init__(self, data: Any = None) -> None:
         self.data = data
@@ -94,6 +98,9 @@ class ExecutorCompletedEvent(ExecutorEvent):
 class ExecutorFailedEvent(ExecutorEvent):
     """A handler or hook raised and will not be retried. `data` is the exception."""
 
+    handled: bool = False
+    """Whether a failure edge, or a map that returns its failures, takes it, so that the run goes on."""
+
 
 class DeliveryRetriedEvent(ExecutorEvent):
     """The executor starts again, and the events of its last attempt are void.
@@ -166,6 +173,23 @@ class RequestInfoEvent(WorkflowEvent):
     @property
     def request(self) -> ExternalRequest:
         """The request to answer."""
+        request: ExternalRequest = self.data
+        return request
+
+
+ClosingReason = Literal["timed_out", "withdrawn"]
+
+
+class RequestClosedEvent(WorkflowEvent):
+    """A request can no longer be answered."""
+
+    def __init__(self, request: ExternalRequest, reason: ClosingReason) -> None:
+        self.data = request
+        self.reason = reason
+
+    @property
+    def request(self) -> ExternalRequest:
+        """The request that was closed."""
         request: ExternalRequest = self.data
         return request
 

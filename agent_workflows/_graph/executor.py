@@ -13,6 +13,7 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import is_handler
 from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.message_types import Pattern, TypeSpec, alternatives
+from agent_workflows._graph.notices import NOTICES
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import Protocol, ProtocolBuilder, ProtocolDescriptor
 from agent_workflows._graph.requests import WRAPPERS
@@ -108,6 +109,8 @@ class Executor(Generic[TInput, TOutput]):
     def can_handle(self, message_type: TypeSpec) -> bool:
         """Whether every message of the type has a handler."""
         protocol = self._get_protocol()
+        if NOTICES.intersection(alternatives(message_type)) - set(protocol.accepts.annotations):
+            return False
         return protocol.catch_all is not None or all(
             protocol.takes_wrapper(each)
             if each in WRAPPERS

@@ -83,6 +83,22 @@ def value_type_name(value: object) -> str:
     return type_name(type(value))
 
 
+def contrast(wanted: TypeSpec, value: object) -> tuple[str, str]:
+    """The names of an annotation and of the class of a value that does not fit it."""
+    return type_name(wanted), misfit_name(value, alternatives(wanted))
+
+
+def misfit_name(value: object, wanted: Iterable[TypeSpec]) -> str:
+    """`value_type_name`, with the modules if one of the wanted classes has the same name."""
+    name, kind = value_type_name(value), type(value)
+    twins = [each for each in wanted if isinstance(each, type) and each is not kind and each.__name__ == name]
+    if not twins:
+        return name
+    if twins[0].__module__ == kind.__module__:
+        return f"{name} (another class of that name in {kind.__module__}: it was defined twice)"
+    return f"{name} (that of {kind.__module__}, where that of {twins[0].__module__} is wanted)"
+
+
 class Pattern:
     """One alternative of an annotation: a class, and perhaps a demand on what its instances hold."""
 
@@ -241,9 +257,9 @@ def shared_set(*flat: TypeSpec) -> TypeSet:
 
 
 @functools.lru_cache(1024)
-def shared_places(*flat: TypeSpec) -> TypeTable[int]:
-    """Finds the place of the annotation that accepts a value most closely."""
-    return TypeTable((Pattern(each), place) for place, each in enumerate(flat))
+def shared_positions(*flat: TypeSpec) -> TypeTable[int]:
+    """Finds the position of the annotation that accepts a value most closely."""
+    return TypeTable((Pattern(each), position) for position, each in enumerate(flat))
 
 
 def flattened(annotations: Iterable[TypeSpec]) -> list[TypeSpec]:

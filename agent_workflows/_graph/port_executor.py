@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import attrs
+
 from agent_workflows._errors import ProtocolError
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor
 from agent_workflows._graph.message_types import TypeSet, is_of_type, type_name, value_type_name
+from agent_workflows._graph.notices import RequestTimedOut
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolBuilder, ProtocolDescriptor
 from agent_workflows._graph.requests import (
@@ -30,8 +33,11 @@ class PortExecutor(Executor[Any, Any]):
         self.carried: dict[str, RequestPortInfo] = {}
 
     def configure_protocol(self, protocol_builder: ProtocolBuilder) -> ProtocolBuilder:
-        protocol_builder.route_builder.add_catch_all(self._receive)
+        protocol_builder.route_builder.add_catch_all(self._receive).add_handler(RequestTimedOut, self._time_out)
         return protocol_builder.sends_message(self.port.response)
+
+    async def _time_out(self, notice: RequestTimedOut, context: WorkflowContext) -> None:
+        await context._forward_timeout(notice)
 
     async def _receive(self, message: object, context: WorkflowContext) -> object:
         if isinstance(message, ExternalResponse):
@@ -41,6 +47,7 @@ class PortExecutor(Executor[Any, Any]):
             if origin := self.carried.pop(message.request_id, None):
                 await context.send_message(ExternalResponse(origin, message.request_id, message.data))
             else:
+                context._set_item_result(message.data)
                 await context._offer(message, message.data)
             return message
         if isinstance(message, ExternalRequest) and self.allow_wrapped:
@@ -49,6 +56,9 @@ class PortExecutor(Executor[Any, Any]):
             request = ExternalRequest.create(self.port, message)
         else:
             return None
+        if self.port.timeout is not None:
+            deadline = context.now() + self.port.timeout
+            request = attrs.evolve(request, expires_at=min(deadline, request.expires_at or deadline))
         await context._post_request(request)
         return request
 
@@ -67,7 +77,7 @@ class PortExecutor(Executor[Any, Any]):
                 "Give both ports the same types, or put a condition on the edge."
             )
         self.carried[inner.request_id] = inner.port_info
-        return ExternalRequest.create(self.port, inner.data, inner.request_id)
+        return attrs.evolve(inner, port_info=self.port.to_port_info())
 
     def _describe_input(self) -> ProtocolDescriptor:
         return ProtocolDescriptor(TypeSet([self.port.request]).annotations, (), (), accepts_all=False)

@@ -17,12 +17,14 @@ from agent_workflows._graph.message_types import (
     TypeSpec,
     alternatives,
     flattened,
-    shared_places,
+    shared_positions,
     shared_set,
     type_name,
 )
+from agent_workflows._graph.notices import NOTICES, SPECIAL_MESSAGES
+from agent_workflows._times import Duration, check_duration
 from agent_workflows._graph.options import ExecutorOptions
-from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse, RequestPort
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort
 
 TRequest = TypeVar("TRequest")
 Handler = Callable[[Any, WorkflowContext], Awaitable[Any]]
@@ -69,9 +71,23 @@ class PortBinding(Generic[TRequest]):
 
     port: RequestPort[Any, Any]
 
-    async def post_request(self, request: TRequest, context: WorkflowContext, request_id: str | None = None) -> None:
-        """Ask the caller. Raises `ProtocolError` for the wrong type, or an id that is already pending."""
-        await context._post_request(ExternalRequest.create(self.port, request, request_id))
+    async def post_request(
+        self,
+        request: TRequest,
+        context: WorkflowContext,
+        request_id: str | None = None,
+        *,
+        timeout: Duration | None = None,
+    ) -> None:
+        """Ask the caller. If there is no answer after `timeout`, this executor gets a `RequestTimedOut` instead.
+
+        Raises `ProtocolError` for the wrong type, an id that is already pending, or a timeout that no handler takes,
+        and `ConfigurationError` for a bad timeout.
+        """
+        asked = ExternalRequest.create(self.port, request, request_id)
+        if timeout is not None:
+            asked = attrs.evolve(asked, expires_at=context.now() + check_duration(timeout, "A request's timeout"))
+        await context._post_request(asked)
 
 
 class RouteBuilder:
@@ -222,7 +238,8 @@ class Protocol:
         self.ports = {id: port for id, (port, _) in routes._ports.items()}
         self._port_routes = {id: route for id, (_, route) in routes._ports.items()}
         self._routes = tuple(routes._routes.values())
-        self._places = shared_places(*routes._routes)
+        self._notice_routes = {kind: routes._routes[kind] for kind in NOTICES if kind in routes._routes}
+        self._positions = shared_positions(*routes._routes)
         self.accepts = shared_set(*routes._routes)
 
         every = [*routes._routes.values(), *self._port_routes.values(), *filter(None, [self.catch_all])]
@@ -242,17 +259,22 @@ class Protocol:
         self.sources = builder._sources
 
     def route_for(self, message: object) -> Route | None:
-        if self._port_routes and type(message) is ExternalResponse and message.port_info.port_id in self._port_routes:
+        if type(message) in SPECIAL_MESSAGES:
+            return self._special_route(message)
+        position = self._positions.find(message)
+        return self.catch_all if position is None else self._routes[position]
+
+    def _special_route(self, message: Any) -> Route | None:
+        """A handler without a type expects data, and would take a question, a refusal or a failure for a yes."""
+        if type(message) in NOTICES:
+            return self._notice_routes.get(type(message))
+        if type(message) is ExternalResponse and message.port_info.port_id in self._port_routes:
             return self._port_routes[message.port_info.port_id]
-        place = self._places.find(message)
-        found = None if place is None else self._routes[place]
-        # A handler without a type expects data, and would take a question, or a refusal in its wrapper, for a yes.
-        if found is None or (not found.typed and type(message) in WRAPPERS):
-            return self.catch_all
-        return found
+        position = self._positions.find(message)
+        return self.catch_all if position is None or not self._routes[position].typed else self._routes[position]
 
     def takes_wrapper(self, wrapper: type) -> bool:
-        return any(self._routes[n].typed and Pattern(wrapper).within(pattern) for pattern, n in self._places.rows)
+        return any(self._routes[n].typed and Pattern(wrapper).within(pattern) for pattern, n in self._positions.rows)
 
     def describe(self) -> ProtocolDescriptor:
         accepts = self.accepts.annotations

@@ -1,5 +1,6 @@
 """Questions to the outside, their answers, and the ports that they pass through."""
 
+import datetime as dt
 import os
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -8,7 +9,8 @@ from typing_extensions import TypeVar
 
 from agent_workflows._errors import InvalidResponseError, ProtocolError
 from agent_workflows._graph.ids import check_id
-from agent_workflows._graph.message_types import TypeSet, TypeSpec, is_of_type, type_name, value_type_name
+from agent_workflows._graph.message_types import TypeSet, TypeSpec, contrast, is_of_type
+from agent_workflows._times import Duration, check_duration
 
 if TYPE_CHECKING:
     from agent_workflows._graph.bindings import ExecutorBinding
@@ -27,6 +29,10 @@ class RequestPortInfo:
     port_id: str
 
 
+def _port_timeout(timeout: Duration | None) -> dt.timedelta | None:
+    return None if timeout is None else check_duration(timeout, "A port's timeout")
+
+
 @attrs.frozen
 class RequestPort(Generic[TRequest, TResponse]):
     """A node that shows each message it gets to the caller as a request, and sends the answer on."""
@@ -35,15 +41,21 @@ class RequestPort(Generic[TRequest, TResponse]):
     request: TypeSpec
     response: TypeSpec
     allow_wrapped: bool = True
+    timeout: dt.timedelta | None = attrs.field(default=None, converter=_port_timeout, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         check_id(self.id, "A port's id")
         TypeSet([self.request, self.response])
 
     @staticmethod
-    def create(request_type: TypeSpec, response_type: TypeSpec, id: str) -> "RequestPort[Any, Any]":
-        """Make a port. Raises `ProtocolError` for a type that cannot be checked at run time."""
-        return RequestPort(id, request_type, response_type)
+    def create(
+        request_type: TypeSpec, response_type: TypeSpec, id: str, *, timeout: Duration | None = None
+    ) -> "RequestPort[Any, Any]":
+        """Make a port. A request that has no answer after `timeout` is closed, and the port sends `RequestTimedOut`.
+
+        Raises `ProtocolError` for a type that cannot be checked at run time, and `ConfigurationError` for a bad timeout.
+        """
+        return RequestPort(id, request_type, response_type, timeout=timeout)
 
     def to_port_info(self) -> RequestPortInfo:
         """The port as requests and responses name it."""
@@ -80,13 +92,15 @@ class ExternalResponse(_Exchange):
 class ExternalRequest(_Exchange):
     """A question that waits for an answer from outside the run."""
 
+    expires_at: dt.datetime | None = None
+    """From then on an answer is refused."""
+
     @staticmethod
     def create(port: RequestPort[Any, Any], data: object, request_id: str | None = None) -> "ExternalRequest":
         """Make a request. Raises `ProtocolError` if `data` is not of the port's request type."""
         if not is_of_type(data, port.request):
-            raise ProtocolError(
-                f"Port {port.id!r} asks with a {type_name(port.request)}, but was given a {value_type_name(data)}."
-            )
+            wanted, given = contrast(port.request, data)
+            raise ProtocolError(f"Port {port.id!r} asks with a {wanted}, but was given a {given}.")
         request_id = os.urandom(16).hex() if request_id is None else check_id(request_id, "A request id")
         return ExternalRequest(port.to_port_info(), request_id, data)
 
@@ -101,7 +115,5 @@ WRAPPERS = (ExternalRequest, ExternalResponse)
 
 def check_answer(port: RequestPortInfo, data: object) -> None:
     if not is_of_type(data, port.response_type):
-        raise InvalidResponseError(
-            f"Port {port.port_id!r} takes an answer of type {type_name(port.response_type)}, "
-            f"not {value_type_name(data)}."
-        )
+        wanted, given = contrast(port.response_type, data)
+        raise InvalidResponseError(f"Port {port.port_id!r} takes an answer of type {wanted}, not {given}.")

@@ -13,6 +13,7 @@ from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolDescriptor
 from agent_workflows._graph.requests import RequestPortInfo
 from agent_workflows._graph.saved_types import SavedType
+from agent_workflows._graph.versions import Migration
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -44,6 +45,10 @@ class Workflow:
         self._outputs = outputs
         self._types = types
         self._max_supersteps = max_supersteps
+        self.version = 1
+        # By the version that each starts from.
+        self._migrations: dict[int, Migration] = {}
+        self._fingerprint: str | None = None
         self._telemetry: Telemetry | None = None
         self._derived: dict[object, Any] = {}
 
@@ -137,7 +142,12 @@ class Workflow:
         while waiting:
             workflow = waiting.pop()
             yield workflow
-            waiting += [b.workflow_instance for b in workflow._bindings.values() if isinstance(b, SubworkflowBinding)]
+            waiting += [binding._inner for binding in workflow._bindings.values() if binding._inner is not None]
+
+    def _takes_over(self, version: int) -> bool:
+        """Whether a session of that version can go on in this one, as it is or through a chain of migrations."""
+        steps = range(version, self.version)
+        return 0 <= self.version - version <= len(self._migrations) and all(each in self._migrations for each in steps)
 
     def _derive(self, make: Callable[["Workflow"], T]) -> T:
         """`make(self)`, computed once. Later layers keep what they work out from the graph here."""

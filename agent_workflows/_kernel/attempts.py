@@ -1,6 +1,7 @@
 """Runs one handler under its timeout and retry policy."""
 
 import math
+import os
 from typing import Any
 
 import anyio
@@ -10,7 +11,7 @@ from agent_workflows._graph.events import DeliveryRetriedEvent, ExecutorInvokedE
 from agent_workflows._graph.options import RetryPolicy
 from agent_workflows._graph.protocol import Handler
 from agent_workflows._kernel.context import DeliveryContext
-from agent_workflows._kernel.fields import Captured, capture, copied, rewind
+from agent_workflows._kernel.fields import Captured, capture, copied, copied_writes, rewind
 
 
 def is_failure(error: BaseException) -> bool:
@@ -26,19 +27,19 @@ async def run_guarded(handler: Handler, message: object, context: DeliveryContex
     policy = context.instance.options.retry
     if policy is None:
         return await _timed(handler, message, context)
-    delay, attempt = policy.initial_delay, 1
+    delay = policy.initial_delay
     while True:
-        savepoint = _Savepoint(context, await capture(context) if context.instance.saves else None)
+        savepoint = await Savepoint.take(context)
         try:
             return await _timed(handler, message, context)
         except BaseException as error:
-            if not _may_retry(policy, attempt, error):
+            if not _may_retry(policy, context.attempt_number, error):
                 savepoint.withdraw_results()
                 raise
             await savepoint.roll_back()
-            attempt += 1
-            context.emit(DeliveryRetriedEvent(context.node.id, attempt, error))
-        await anyio.sleep(min(delay, policy.max_delay))
+            context.attempt_number += 1
+            context.emit(DeliveryRetriedEvent(context.node.id, context.attempt_number, error))
+        await anyio.sleep(min(delay, policy.max_delay) * (1 - policy.jitter * os.urandom(1)[0] / 255))
         delay = min(delay * policy.backoff, policy.max_delay)
         context.emit(ExecutorInvokedEvent(context.node.id, message))
 
@@ -57,25 +58,35 @@ async def _timed(handler: Handler, message: object, context: DeliveryContext) ->
     raise ExecutorTimeoutError(f"Executor {context.node.id!r} took more than its timeout of {timeout} s.")
 
 
-class _Savepoint:
+class Savepoint:
+    """A delivery as it was before one attempt at one message."""
+
     def __init__(self, context: DeliveryContext, captured: Captured | None) -> None:
         self._context, self._captured = context, captured
         outcome = context.outcome
-        lists: list[list[Any]] = [outcome.sent, outcome.requests, outcome.undelivered, outcome.held]
-        self._lengths = [(each, len(each)) for each in lists]
+        lists: list[list[Any]] = [outcome.sent, outcome.requests, outcome.undelivered]
+        self._lengths = [(each, len(each)) for each in (*lists, outcome.withdrawals, outcome.ended_frames)]
         self._held = len(outcome.held)
-        self._writes, self._copies = copied(outcome.writes), copied(context.copies)
+        self._writes, self._copies = copied_writes(outcome.writes), copied(context.copies)
         self._flags = (outcome.halted, outcome.error, outcome.error_event)
+
+    @staticmethod
+    async def take(context: DeliveryContext) -> "Savepoint":
+        return Savepoint(context, await capture(context) if context.instance.saves else None)
 
     def withdraw_results(self) -> None:
         """The last attempt's events are shown, but not its outputs and requests."""
         held, start = self._context.outcome.held, self._held
         held[start:] = [event for event in held[start:] if not event._once]
 
-    async def roll_back(self) -> None:
+    async def roll_back(self, is_last_attempt: bool = False) -> None:
         context, outcome = self._context, self._context.outcome
         for each, length in self._lengths:
             del each[length:]
+        if is_last_attempt:
+            self.withdraw_results()
+        else:
+            del outcome.held[self._held :]
         outcome.writes, context.copies = self._writes, self._copies
         outcome.halted, outcome.error, outcome.error_event = self._flags
         if self._captured is not None:

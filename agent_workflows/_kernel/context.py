@@ -1,12 +1,18 @@
 """The context that handlers get. It turns their calls into an outcome and events."""
 
-from collections.abc import Mapping
-from typing import Any
+import datetime as dt
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
-from agent_workflows._errors import ProtocolError, RunStateError, StateTypeError, WorkflowError
-from agent_workflows._graph.context import WorkflowContext
+from agent_workflows._errors import (
+    ProtocolError,
+    RequestClosedError,
+    RunStateError,
+    StateTypeError,
+    WorkflowError,
+)
+from agent_workflows._graph.context import WorkflowContext, missing_service
 from agent_workflows._graph.events import (
-    ExecutorEvent,
     RequestInfoEvent,
     SubworkflowWarningEvent,
     WorkflowErrorEvent,
@@ -14,30 +20,42 @@ from agent_workflows._graph.events import (
     WorkflowOutputEvent,
     WorkflowWarningEvent,
 )
-from agent_workflows._graph.ids import check_id
-from agent_workflows._graph.message_types import is_of_type, type_name, value_type_name
+from agent_workflows._graph.ids import check_attribute, check_id
+from agent_workflows._graph.maps import ItemsFinished
+from agent_workflows._graph.message_types import contrast, is_of_type, value_type_name
+from agent_workflows._graph.notices import RequestTimedOut
 from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse
-from agent_workflows._kernel.outcome import Outcome, Step
+from agent_workflows._kernel import keys, maps
+from agent_workflows._kernel.closing import Withdrawal
+from agent_workflows._kernel.outcome import AskedRequest, Outcome, Step
 from agent_workflows._kernel.routing import lift_output, lift_request, merge_arrivals, note_undelivered, route
+from agent_workflows._kernel.rows import ATTRIBUTES, REQUESTS, TIMERS, Envelope, Slot, Table, Timer, timer_key
 from agent_workflows._kernel.runtime import Instance
-from agent_workflows._kernel.snapshot import REQUESTS, Slot, Table
 from agent_workflows._kernel.values import ATOMS, copy_value, same_value
+from agent_workflows._times import Duration, due_time, to_microseconds
+
+T = TypeVar("T")
 
 
 class DeliveryContext(WorkflowContext):
-    def __init__(self, step: Step, outcome: Outcome, instance: Instance) -> None:
+    # Which message is being handled. Hooks run before the first, at -1, or after the last, and have no envelope.
+    position = -1
+    envelope: Envelope | None = None
+    message: object = None
+    attempt_number = 1
+    outgoing_trace: Mapping[str, str] | None = None
+
+    def __init__(self, step: Step, outcome: Outcome, instance: Instance, envelopes: Sequence[Envelope] = ()) -> None:
         self.step = step
         self.outcome = outcome
         self.node = outcome.node
         self.instance = instance
+        self.envelopes = envelopes
         self.open = True
-        # Which message is being handled. Hooks run before the first, at -1, or after the last.
-        self.place = -1
-        self.message: object = None
-        self.incoming_trace: Mapping[str, str] | None = None
-        self.outgoing_trace: Mapping[str, str] | None = None
-        self.holding = step.provisional or instance.options.retry is not None
-        # Private copies of values that a sibling may be reading, or that a retry must find unchanged.
+        # Whether what a handler does may have to be undone.
+        self.undoable = instance.options.retry is not None or outcome.node.may_be_caught
+        self.holding = step.provisional or self.undoable
+        # Private copies of values that a sibling may be reading, or that must be found unchanged after an undoing.
         self.copies: dict[Slot, Any] = {}
 
     @property
@@ -50,21 +68,45 @@ class DeliveryContext(WorkflowContext):
 
     @property
     def concurrent_runs_enabled(self) -> bool:
-        return self.step.runtime.concurrent
+        return self.step.runtime.concurrent or bool(self.node.items)
 
     @property
     def trace_context(self) -> Mapping[str, str] | None:
-        return self.incoming_trace
+        envelope = self.envelope or (self.envelopes[-1] if self.position > 0 else None)
+        return envelope.trace if envelope else None
+
+    @property
+    def attempt(self) -> int:
+        return self.attempt_number
+
+    @property
+    def item_path(self) -> tuple[int, ...]:
+        return self.node.item_path
 
     @property
     def idempotency_key(self) -> str:
-        import hashlib
+        return keys.digest(self.step.snapshot.branch, self.key_seed)
 
-        snapshot = self.step.snapshot
-        # A step that died before its checkpoint may be run again with the answer to another request.
-        request_id = self.message.request_id if type(self.message) is ExternalResponse else ""
-        named = f"{snapshot.branch}/{snapshot.step}/{self.place}/{self.node.key}//{request_id}"
-        return hashlib.sha256(named.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+    @property
+    def key_seed(self) -> str:
+        if self.envelope is not None and self.envelope.key_seed is not None:
+            return self.envelope.key_seed
+        seed = keys.positional_seed(self.step.snapshot, self.node.key, self.position, self.message)
+        # A hook works on all the messages, and other input may take the place of those from outside.
+        outside = [each.key_seed or "" for each in self.envelopes if each.source is None] if not self.envelope else []
+        return seed + "".join(outside)
+
+    def _key_on(self, branch: str) -> str:
+        return f"{branch}/{keys.position_in_run(self.step.snapshot, self.node.key, self.position)}"
+
+    def now(self) -> dt.datetime:
+        return self.step.runtime.facilities.clock.now()
+
+    def get_service(self, service_type: Callable[..., T]) -> T:
+        services = self.step.runtime.facilities.services
+        if service_type not in services:
+            raise missing_service(service_type)
+        return cast(T, services[service_type])
 
     # Messages and events
 
@@ -80,13 +122,10 @@ class DeliveryContext(WorkflowContext):
             note_undelivered(self.outcome, self.node, message, target_id, refused)
 
     def _send_to_self(self, message: object) -> None:
-        self.outcome.sent.append([self.node.key, self.node.key, message, self.outgoing_trace])
+        self.outcome.sent.append(Envelope(self.node.key, self.node.key, message, self.outgoing_trace))
 
     def _answered_request_id(self) -> str | None:
         return self.message.request_id if isinstance(self.message, ExternalResponse) else None
-
-    def _key_on(self, branch: str) -> str:
-        return f"{branch}/{self.step.snapshot.step}/{self.place}/{self.node.key}"
 
     async def _offer(self, *forms: object) -> None:
         sent, before = self.outcome.sent, len(self.outcome.sent)
@@ -136,8 +175,8 @@ class DeliveryContext(WorkflowContext):
             await self.step.sink.wait_for_room()
 
     def emit(self, event: WorkflowEvent) -> None:
-        if self.node.parents and isinstance(event, ExecutorEvent):
-            event.subworkflow_path = self.node.parents
+        if self.node.parents:
+            self.node.mark(event)
         if self.holding and (event._once or self.outcome.held):
             self.outcome.held.append(event)
         else:
@@ -148,16 +187,77 @@ class DeliveryContext(WorkflowContext):
             raise self._closed()
         self.outcome.halted = True
 
+    # Requests and timers
+
     async def _post_request(self, request: ExternalRequest) -> None:
         if not self.open:
             raise self._closed()
-        id = request.request_id
-        if id in self.step.snapshot.table(REQUESTS) or any(id == row[1].request_id for row in self.outcome.requests):
+        id, outcome = request.request_id, self.outcome
+        if id in self.step.snapshot.table(REQUESTS) or any(id == row.shown.request_id for row in outcome.requests):
             raise duplicate_request(self.node.id, id)
-        carrier, shown = await lift_request(self.step, self.outcome, self.node, request, self.outgoing_trace)
-        self.outcome.requests.append([carrier and carrier.key, shown, request.port_info])
+        has_deadline = request.expires_at is not None and not self.node.items
+        if has_deadline and self.instance.protocol.route_for(RequestTimedOut(request)) is None:
+            raise self.unhandled_timeout(request)
+        carrier, shown = await lift_request(self.step, outcome, self.node, request, self.outgoing_trace)
+        outcome.requests.append(AskedRequest(None if carrier is None else carrier.key, shown, request.port_info))
         if carrier is None:
             self.emit(RequestInfoEvent(shown))
+
+    async def withdraw_requests(self, port_id: str, request_id: str | None = None) -> None:
+        if not self.open:
+            raise self._closed()
+        if not await self.step.runtime.has_port(self.node, check_id(port_id, "A port's id")):
+            raise ProtocolError(f"Executor {self.node.id!r} withdrew from {port_id!r}, which is no port of its workflow.")
+        self.outcome.withdrawals.append(Withdrawal(self.node.frame, port_id, request_id, len(self.outcome.requests)))
+
+    async def _forward_timeout(self, notice: RequestTimedOut) -> None:
+        before = len(self.outcome.sent)
+        await route(self.step, self.outcome, self.node, notice, None, self.outgoing_trace)
+        if len(self.outcome.sent) == before:
+            raise self.unhandled_timeout(notice.request)
+
+    def unhandled_timeout(self, request: ExternalRequest) -> WorkflowError:
+        port_id = request.port_info.port_id
+        if self.node.items:
+            return RequestClosedError(f"Request {request.request_id!r} of port {port_id!r} has timed out.")
+        return ProtocolError(
+            f"No handler takes the timeout of a request of port {port_id!r}. "
+            "Add one whose message is annotated as RequestTimedOut."
+        )
+
+    async def set_timer(self, key: str, message: object, when: Duration | dt.datetime) -> None:
+        slot, node, writes = self._timer_slot(key), self.node, self.outcome.writes
+        due = to_microseconds(due_time(when, self.now(), f"The time of timer {key!r}"))
+        if self.instance.protocol.route_for(message) is None:
+            raise ProtocolError(
+                f"Executor {node.id!r} set timer {key!r} with a {value_type_name(message)}, which it has no handler for."
+            )
+        seed, order = keys.digest(self.key_seed, f"timer/{key}"), [self.step.snapshot.step, len(writes)]
+        writes[slot] = Timer(due, order, node.key, key, message, self.outgoing_trace, seed)
+
+    async def cancel_timer(self, key: str) -> None:
+        slot = self._timer_slot(key)
+        if slot[1] in self.step.snapshot.table(TIMERS):
+            self.outcome.writes[slot] = None
+        else:
+            self.outcome.writes.pop(slot, None)
+
+    def _timer_slot(self, key: str) -> Slot:
+        if not self.open:
+            raise self._closed()
+        return TIMERS, timer_key(self.node.frame, check_id(key, "A timer's key"))
+
+    # Maps
+
+    async def _hand_out(self, items: list[Any]) -> None:
+        await maps.hand_out(self, items)
+
+    async def _gather(self, finished: ItemsFinished) -> list[Any] | None:
+        return maps.gather(self, finished)
+
+    def _set_item_result(self, result: object) -> None:
+        if self.node.is_map_target:
+            self.outcome.set_result(self.node.items[-1], result)
 
     # State
 
@@ -173,17 +273,15 @@ class DeliveryContext(WorkflowContext):
             value = self.step.snapshot.table(slot[0]).get(key)
             if type(value) not in ATOMS:
                 contested = scope_name is not None and self.step.shared and self.step.runtime.checkpointing
-                if contested or self.instance.options.retry is not None:
+                if contested or self.undoable:
                     value = self.copies[slot] = copy_value(value)
                 else:
                     self.outcome.touched.append(slot)
         if value is None:
             return default
         if as_type is not None and not is_of_type(value, as_type):
-            raise StateTypeError(
-                f"Executor {self.node.id!r} read state key {key!r} as {type_name(as_type)}, "
-                f"but it holds a {value_type_name(value)}."
-            )
+            wanted, held = contrast(as_type, value)
+            raise StateTypeError(f"Executor {self.node.id!r} read state key {key!r} as {wanted}, but it holds a {held}.")
         return value
 
     async def read_state_keys(self, scope_name: str | None = None) -> set[str]:
@@ -197,6 +295,11 @@ class DeliveryContext(WorkflowContext):
     async def queue_clear_scope(self, scope_name: str | None = None) -> None:
         table = self._table(scope_name)
         self.outcome.writes.update(((table, key), None) for key in await self.read_state_keys(scope_name))
+
+    async def set_attribute(self, name: str, value: str | float | bool | None) -> None:
+        if not self.open:
+            raise self._closed()
+        self.outcome.writes[ATTRIBUTES, check_id(name, "An attribute's name")] = check_attribute(name, value)
 
     def keep_changed_copies(self) -> None:
         """A copy that was changed in place counts as a write."""

@@ -8,7 +8,7 @@ from agent_workflows._graph.executor import AnyExecutor
 from agent_workflows._kernel.context import DeliveryContext
 from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.runtime import read_fields
-from agent_workflows._kernel.snapshot import RAN, Slot
+from agent_workflows._kernel.rows import RAN, STATE_KINDS, Slot
 from agent_workflows._kernel.values import copy_value
 
 
@@ -40,14 +40,19 @@ class _Silence:
 
 def _scratch(context: DeliveryContext) -> DeliveryContext:
     """A context that reads the same state, and whose effects go nowhere."""
-    step = Step(context.step.runtime, context.step.snapshot, _Silence(), shared=False, provisional=False)
+    step = Step(context.step.runtime, context.step.snapshot, _Silence())
     scratch = DeliveryContext(step, Outcome(context.node), context.instance)
-    scratch.outcome.writes = copied(context.outcome.writes)
+    scratch.outcome.writes = copied_writes(context.outcome.writes)
     return scratch
 
 
 def copied(values: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: copy_value(value) for key, value in values.items()}
+
+
+def copied_writes(writes: Mapping[Slot, Any]) -> dict[Slot, Any]:
+    """Only state is handed back to handlers, who may change it in place."""
+    return {slot: copy_value(value) if slot[0][0] in STATE_KINDS else value for slot, value in writes.items()}
 
 
 def _set_fields(executor: AnyExecutor, fields: Mapping[str, Any]) -> None:
@@ -79,10 +84,10 @@ async def catch_up(context: DeliveryContext, about_to_run: bool) -> None:
     elif instance.saves:
         executor._pristine = _Pristine(executor, context.owner)
     if not has_run and about_to_run:
-        await executor.initialize(context)
+        await context.step.runtime.initialize(instance, context)
     elif not instance.initialized:
         # What the first `initialize` of the session did is in the snapshot already.
-        await executor.initialize(_scratch(context))
+        await context.step.runtime.initialize(instance, _scratch(context))
     instance.initialized = True
     if executor._pristine is not None and executor._pristine.writes is None:
         executor._pristine.writes = (await capture(context)).writes

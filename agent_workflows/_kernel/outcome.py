@@ -1,10 +1,13 @@
 """What goes into a delivery, and what comes out."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from agent_workflows._graph.events import WorkflowErrorEvent, WorkflowEvent
+from agent_workflows._graph.requests import ExternalRequest, RequestPortInfo
+from agent_workflows._kernel.closing import Withdrawal
+from agent_workflows._kernel.rows import Envelope, Slot
 from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import Envelope, Slot, Snapshot
+from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node
 
 
@@ -20,20 +23,31 @@ class Sink(Protocol):
 
 
 class Step:
-    """The setting of one delivery.
+    """The setting of a superstep's deliveries.
 
     `shared`: other executors run in the same superstep.
-    `provisional`: the delivery may be run again, so outputs and requests wait in the outcome.
+    `provisional`: a delivery may be run again, so outputs and requests wait in the outcome.
+    `retrying`: the superstep has failed before.
     """
 
-    __slots__ = ("provisional", "runtime", "shared", "sink", "snapshot")
+    __slots__ = ("provisional", "retrying", "runtime", "shared", "sink", "snapshot")
 
-    def __init__(self, runtime: Runtime, snapshot: Snapshot, sink: Sink, shared: bool, provisional: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, snapshot: Snapshot, sink: Sink, shared: bool = False, provisional: bool = False
+    ) -> None:
         self.runtime = runtime
         self.snapshot = snapshot
         self.sink = sink
         self.shared = shared
         self.provisional = provisional
+        self.retrying = False
+
+
+class AskedRequest(NamedTuple):
+    # The key of the sub-workflow whose parent carries the request, or None if the caller is asked.
+    carrier: str | None
+    shown: ExternalRequest
+    port: RequestPortInfo
 
 
 class Outcome:
@@ -44,16 +58,20 @@ class Outcome:
         self.error: BaseException | None = None
         self.error_event: WorkflowErrorEvent | None = None
         self.halted = False
-        # An envelope for a barrier holds a list: the message, or nothing if the barrier's target cannot handle it.
         self.sent: list[Envelope] = []
-        # None deletes a state key.
+        # State, timers, attributes and the rows of maps. None deletes.
         self.writes: dict[Slot, Any] = {}
         # Values that were handed out uncopied, and so may have been changed in place.
         self.touched: list[Slot] = []
         self.fields: dict[str, Any] = {}
-        # [key of the sub-workflow whose parent carries it or None, the request as shown, its own port]
-        self.requests: list[list[Any]] = []
+        self.requests: list[AskedRequest] = []
+        self.withdrawals: list[Withdrawal] = []
+        # The keys of sub-workflows and items that have failed, and of lists that have been gathered.
+        self.ended_frames: list[str] = []
         self.created: dict[str, bool] = {}
         self.undelivered: list[str] = []
         # Events not yet emitted: the first output or request of a provisional attempt, and all that followed it.
         self.held: list[WorkflowEvent] = []
+
+    def set_result(self, item: Node, result: object) -> None:
+        self.writes[("results", item.list_key), str(item.item_index)] = result

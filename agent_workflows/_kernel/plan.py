@@ -11,7 +11,8 @@ from agent_workflows._graph.events import (
     WorkflowEvent,
 )
 from agent_workflows._graph.requests import ExternalResponse
-from agent_workflows._kernel.snapshot import CARRIED, REQUESTS, STEPS, Envelope, Slot, Snapshot, carried_key
+from agent_workflows._kernel.rows import CARRIED, REQUESTS, STEPS, Envelope, Slot, carried_key
+from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node, Topology
 
 _NOBODY: frozenset[str] = frozenset()
@@ -36,7 +37,7 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
     made, nodes, inbox = Plan(), topology.nodes, snapshot.inbox
     deliveries = made.deliveries
     for envelope in inbox:
-        node: Node | None = nodes[envelope[0]]
+        node: Node | None = nodes[envelope.target]
         while node is not None and node.entry is not None:
             node, envelope = _enter(topology, snapshot, made, node, envelope)
         if node in deliveries:
@@ -44,13 +45,13 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
         elif node is not None:
             deliveries[node] = [envelope]
     if len(inbox) == 1:
-        target, source, _, _ = inbox[0]
-        made.activated = nodes[target].top
+        source = inbox[0].source
+        made.activated = nodes[inbox[0].target].top
         info = SuperStepStartInfo(_NOBODY if source is None else nodes[source].top, source is None)
     else:
-        made.deliveries = dict(sorted(deliveries.items(), key=lambda item: item[0].index))
-        made.activated = _NOBODY.union(*[nodes[envelope[0]].top for envelope in inbox])
-        sources = {envelope[1] for envelope in inbox}
+        made.deliveries = dict(sorted(deliveries.items(), key=lambda item: item[0].rank))
+        made.activated = _NOBODY.union(*[nodes[envelope.target].top for envelope in inbox])
+        sources = {envelope.source for envelope in inbox}
         info = SuperStepStartInfo(_NOBODY.union(*[nodes[key].top for key in sources if key]), None in sources)
     made.events.insert(0, SuperStepStartedEvent(snapshot.step, info))
 
@@ -74,10 +75,10 @@ def _enter(
     topology: Topology, snapshot: Snapshot, made: Plan, host: Node, envelope: Envelope
 ) -> tuple[Node | None, Envelope]:
     """Pass a message to a sub-workflow's start, or an answer to whoever asked inside it."""
-    _, source, message, trace = envelope
+    message = envelope.message
     for event in (ExecutorInvokedEvent(host.id, message), ExecutorCompletedEvent(host.id)):
         if host.parents:
-            event.subworkflow_path = host.parents
+            host.mark(event)
         made.events.append(event)
     if type(message) is not ExternalResponse:
         return host.entry, envelope
@@ -86,9 +87,9 @@ def _enter(
     if asker is None:
         slot = (REQUESTS, message.request_id)
         shown = snapshot.table(REQUESTS).get(message.request_id)
-        asker = shown[1::2] if shown and host in topology.nodes[shown[1]].hosts() else None
+        asker = shown if shown and host in topology.nodes[shown.asker].hosts() else None
     if asker is None or slot in made.answered:
         return None, envelope
     made.answered.append(slot)
-    key, port = asker
-    return topology.nodes[key], [key, source, attrs.evolve(message, port_info=port), trace]
+    answer = attrs.evolve(message, port_info=asker.port)
+    return topology.nodes[asker.asker], envelope._replace(target=asker.asker, message=answer)

@@ -1,16 +1,18 @@
 """Follows a message along edges, and an output or request up through sub-workflows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from agent_workflows._graph.executor import is_library_class
+from agent_workflows._graph.maps import check_length
 from agent_workflows._graph.message_types import value_type_name
-from agent_workflows._graph.requests import WRAPPERS, ExternalRequest, ExternalResponse
+from agent_workflows._graph.notices import NOTICES, SPECIAL_MESSAGES
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._kernel.outcome import Outcome, Step
-from agent_workflows._kernel.snapshot import CARRIED, CREATED, REQUESTS, Envelope, carried_key
-from agent_workflows._kernel.topology import Link, Node
+from agent_workflows._kernel.rows import CARRIED, CREATED, REQUESTS, Envelope, TraceHeaders, carried_key
+from agent_workflows._kernel.topology import Link, Node, template_of
 
 
 async def route(
@@ -19,25 +21,28 @@ async def route(
     source: Node,
     message: object,
     target_id: str | None,
-    trace: Mapping[str, str] | None,
-    only: Sequence[Link] = (),
+    trace: TraceHeaders,
+    links: Sequence[Link] = (),
+    observed: bool = False,
 ) -> list[Node] | None:
-    """Add the message to the outcome for each node that gets it.
+    """Add the message to the outcome for each node that gets it, along `links` or else the source's own.
 
     Returns None if one did, or if conditions turned it away; else the nodes that had no handler for it.
-    Tracing calls back with `only` one of the source's edges at a time.
+    An instrument calls back, `observed`, with one link at a time.
     """
-    if step.runtime.tracing is not None and not only:
-        return await step.runtime.tracing.route(step, outcome, source, message, target_id, trace)
-    instances, created = step.runtime.instances, step.snapshot.table(CREATED)
+    runtime = step.runtime
+    if runtime.instrument is not None and not observed:
+        return await runtime.instrument.route(step, outcome, source, message, target_id, trace, links or source.links)
+    instances, created = runtime.instances, step.snapshot.table(CREATED)
+    special = type(message) in SPECIAL_MESSAGES
     refused: list[Node] = []
     taken = connected = False
-    for link in only or source.links:
+    for link in links or source.links:
         sinks = link.sinks
         if target_id is not None and all(sink.id != target_id for sink in sinks):
             continue
         connected = True
-        if type(message) in WRAPPERS and not await _may_cross(step, link, message, target_id):
+        if special and not await _may_cross(step, link, message, target_id):
             refused += [sink for sink in sinks if target_id in (None, sink.id)]
             continue
         if link.choose is not None:
@@ -46,19 +51,23 @@ async def route(
             if target_id is not None and sink.id != target_id:
                 continue
             if sink.entry is None:
-                instance = instances.get(sink) or await step.runtime.instance(sink)
+                instance = instances.get(sink) or await runtime.instance(sink)
                 handled, saves = instance.protocol.route_for(message) is not None, instance.saves
                 ignored = instance.port is not None and instance.port.ignores(message)
+                if sink.binding._inner is not None:
+                    check_length(sink.id, message)
             else:
                 handled, saves, ignored = True, True, False
+            if special and type(message) in NOTICES:
+                handled = await _has_use_for(step, sink, message)
             if sink.key not in created:
                 outcome.created[sink.key] = saves
             barrier = link.barrier
             if barrier is not None:
                 handled, ignored = handled or barrier.collect, ignored and not barrier.collect
-                outcome.sent.append([barrier.key, source.key, [message] if handled else [], trace])
+                outcome.sent.append(Envelope(barrier.key, source.key, [message] if handled else [], trace))
             elif handled:
-                outcome.sent.append([sink.key, source.key, message, trace])
+                outcome.sent.append(Envelope(sink.key, source.key, message, trace))
             if handled and not ignored:
                 taken = True
             else:
@@ -68,6 +77,8 @@ async def route(
 
 async def _may_cross(step: Step, link: Link, wrapper: Any, target_id: str | None) -> bool:
     """Conditions and collected lists are meant for data, unless a target has a use for the request or response."""
+    if type(wrapper) in NOTICES:
+        return link.barrier is None
     collects = link.barrier is not None and link.barrier.collect
     if link.choose is None and not collects:
         return True
@@ -97,11 +108,11 @@ def merge_arrivals(step: Step, sent: list[Envelope]) -> list[Envelope]:
     barriers = step.runtime.topology.barriers
     merged: dict[str, Envelope] = {}
     for envelope in sent:
-        if (key := envelope[0]) in barriers:
+        if (key := envelope.target) in barriers:
             if key in merged and not barriers[key].collect:
-                envelope[2] = merged[key][2] + envelope[2]
+                envelope.message[:0] = merged[key].message
             merged[key] = envelope
-    return [envelope for envelope in sent if merged.get(envelope[0], envelope) is envelope]
+    return [envelope for envelope in sent if merged.get(envelope.target, envelope) is envelope]
 
 
 def note_undelivered(
@@ -111,11 +122,12 @@ def note_undelivered(
         reason = f"there is no handler for it in {', '.join(repr(node.id) for node in refused[:5])}"
     elif target_id is not None:
         reason = f"it has no edge to {target_id!r}"
-    elif source.tags is None and not is_library_class(source.binding.executor_type):
+    elif source.tags is None and not source.is_map_target and not is_library_class(source.binding.executor_type):
         reason = "it has no outgoing edge"
     else:
         return
-    outcome.undelivered.append(f"Executor {source.key!r} sent a {value_type_name(message)} that nobody got: {reason}")
+    kind = value_type_name(message)
+    outcome.undelivered.append(f"Executor {template_of(source.key)!r} sent a {kind} that nobody got: {reason}")
 
 
 async def lift_output(
@@ -129,6 +141,9 @@ async def lift_output(
         host = source.host
         if host is None:
             return source
+        if host.map is not None:
+            outcome.set_result(host, output)
+            return None
         options = host.binding.executor_options  # type: ignore[attr-defined]
         if options.auto_send_message_handler_result_object and (
             refused := await route(step, outcome, host, output, None, trace)
@@ -139,7 +154,7 @@ async def lift_output(
         source, is_result = host, True
     if not (source.beside_outputs or (is_result and source.links) or hasattr(type(output), "__output_event__")):
         outcome.undelivered.append(
-            f"Executor {source.key!r} yielded a {value_type_name(output)} that nobody saw: "
+            f"Executor {template_of(source.key)!r} yielded a {value_type_name(output)} that nobody saw: "
             "its workflow names no output executor with with_output_from"
         )
     return None
@@ -155,11 +170,13 @@ async def lift_request(
     for host in source.hosts():
         port = attrs.evolve(request.port_info, port_id=f"{host.id}.{request.port_info.port_id}")
         request, before = attrs.evolve(request, port_info=port), len(outcome.sent)
+        if host.map is not None:
+            continue
         await route(step, outcome, host, request, None, trace)
         nodes = step.runtime.topology.nodes
         # A question is not the sub-workflow's contribution to a barrier.
-        outcome.sent[before:] = [envelope for envelope in outcome.sent[before:] if envelope[0] in nodes]
-        if any(_carries(step, nodes[envelope[0]]) for envelope in outcome.sent[before:]):
+        outcome.sent[before:] = [envelope for envelope in outcome.sent[before:] if envelope.target in nodes]
+        if any(_carries(step, nodes[envelope.target]) for envelope in outcome.sent[before:]):
             return host, request
     return None, request
 

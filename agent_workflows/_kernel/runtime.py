@@ -1,19 +1,39 @@
 """The executor instances that serve one session in this process."""
 
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
-from agent_workflows._errors import InputTypeError, ProtocolError
+from agent_workflows._errors import ConfigurationError, InputTypeError, ProtocolError
+from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import AnyExecutor, overrides, saves_itself
-from agent_workflows._graph.message_types import TypeSet, value_type_name
+from agent_workflows._graph.message_types import TypeSet, misfit_name
 from agent_workflows._graph.port_executor import PortExecutor
-from agent_workflows._kernel.topology import Node, Topology
+from agent_workflows._kernel.topology import Node, Topology, key_in
+from agent_workflows._times import SYSTEM_CLOCK, Clock
 
 if TYPE_CHECKING:
-    from agent_workflows._tracing.session import SessionTracing
+    from agent_workflows._kernel.instrument import Instrument
+
+
+class Facilities(NamedTuple):
+    """What an environment lends its handlers."""
+
+    clock: Clock = SYSTEM_CLOCK
+    services: Mapping[Any, object] = MappingProxyType({})
+
+    def with_clock(self, clock: Clock | None) -> "Facilities":
+        if not isinstance(clock, Clock | None):
+            raise ConfigurationError(f"clock must be a testing.ManualClock, not {clock!r}.")
+        return self._replace(clock=clock or SYSTEM_CLOCK)
+
+    def with_services(self, services: Mapping[Any, object] | None) -> "Facilities":
+        if not isinstance(services, Mapping | None) or not all(map(callable, services or ())):
+            raise ConfigurationError("services maps each class to its instance, as in {Bank: bank}.")
+        return self._replace(services={**self.services, **(services or {})})
 
 
 class Instance:
@@ -40,12 +60,14 @@ class Runtime:
         topology: Topology,
         session_id: str,
         owner: str | None,
+        facilities: Facilities,
         *,
         checkpointing: bool,
         concurrent: bool,
         on_create: Callable[[AnyExecutor], None] | None = None,
     ) -> None:
-        self.topology = topology
+        self.topology = topology.for_session()
+        self.facilities = facilities
         self.session_id = session_id
         self.owner = owner
         self.checkpointing = checkpointing
@@ -54,11 +76,10 @@ class Runtime:
         self._on_create = on_create
         self._rewound = False
         self._creating: dict[Node, anyio.Event] = {}
-        self.tracing: SessionTracing | None = None
-        if (telemetry := topology.workflow._telemetry) is not None:
-            from agent_workflows._tracing import session
-
-            self.tracing = session.SessionTracing(telemetry, self)
+        # What items failed with in this process, by key seed. The snapshot has only their text.
+        self.item_errors: dict[str, BaseException] = {}
+        telemetry = topology.workflow._telemetry
+        self.instrument: Instrument | None = None if telemetry is None else telemetry.instrument(self)
 
     async def instance(self, node: Node) -> Instance:
         """The node's executor, made now if need be. Siblings that ask at once get the same one."""
@@ -80,6 +101,20 @@ class Runtime:
                 self._on_create(executor)
         return self.instances[node]
 
+    async def has_port(self, beside: Node, port_id: str) -> bool:
+        """Whether that node's workflow has such a port. One inside a sub-workflow or a map is taken on trust."""
+        workflow = self.topology.workflow if beside.host is None else beside.host.binding._inner
+        assert workflow is not None
+        if port_id in workflow.reflect_ports() or port_id in self.instances[beside].protocol.ports:
+            return True
+        for id, binding in workflow._bindings.items():
+            if binding._inner is not None:
+                if port_id.startswith(f"{id}."):
+                    return True
+            elif port_id in (await self.instance(self.topology.nodes[key_in(beside.frame, id)])).protocol.ports:
+                return True
+        return False
+
     async def accepts_input(self, message: object) -> bool:
         return (await self.instance(self.topology.first)).executor._accepts_input(message)
 
@@ -92,11 +127,17 @@ class Runtime:
         return [input, *(await self.instance(self.topology.first)).executor._describe_input()._after_input(input)]
 
     async def wrong_input(self, input: object) -> InputTypeError:
-        start = (await self.instance(self.topology.first)).executor
+        return self.wrong_input_for((await self.instance(self.topology.first)).executor, input, "the input")
+
+    def wrong_input_for(self, start: AnyExecutor, input: object, what: str) -> InputTypeError:
+        accepted = TypeSet(start._describe_input().accepts)
         return InputTypeError(
-            f"The workflow starts at {start.id!r}, which accepts {TypeSet(start._describe_input().accepts)}, "
-            f"but the input is a {value_type_name(input)}."
+            f"The workflow starts at {start.id!r}, which accepts {accepted}, "
+            f"but {what} is a {misfit_name(input, accepted.annotations)}."
         )
+
+    async def initialize(self, instance: Instance, context: WorkflowContext) -> None:
+        await instance.executor.initialize(context)
 
     def fall_behind(self) -> None:
         """Note that the session has another snapshot now, which each executor must catch up with before it runs."""
@@ -104,19 +145,33 @@ class Runtime:
         for instance in self.instances.values():
             instance.behind = True
 
-    async def aclose(self) -> None:
+    async def release_items(self, list_keys: Collection[str]) -> None:
+        """Forget the nodes of lists that are over, and close the executors that were made for them."""
+        nodes = [node for node in self.topology.forget_items(list_keys) if node in self.instances]
+        instances = [(node, self.instances.pop(node)) for node in nodes]
+        await self._close([instance for node, instance in instances if not node.binding.is_shared_instance])
+
+    async def aclose(self, *, shared_too: bool = True) -> None:
+        """Without `shared_too`, for a runtime that ran nothing, the instances in the workflow are not its to close."""
+        shared_too = shared_too and not self.concurrent
+        own = [each for node, each in self.instances.items() if shared_too or not node.binding.is_shared_instance]
+        await self._close(list({id(each.executor): each for each in own}.values()))
+
+    async def _close(self, instances: list[Instance]) -> None:
         """Call `aclose` on the executors that have one, all of them even if one raises."""
         errors = []
-        for node, instance in list(self.instances.items()):
-            close = None if instance.closed else getattr(instance.executor, "aclose", None)
-            instance.closed = True
-            if close is not None and not (self.concurrent and node.binding.is_shared_instance):
+        for instance in instances:
+            if not instance.closed and getattr(instance.executor, "aclose", None) is not None:
+                instance.closed = True
                 try:
-                    await close()
+                    await self._close_one(instance)
                 except Exception as error:
                     errors.append(error)
         if errors:
             raise errors[0] if len(errors) == 1 else ExceptionGroup("Several executors failed to close.", errors)
+
+    async def _close_one(self, instance: Instance) -> None:
+        await instance.executor.aclose()  # type: ignore[attr-defined]
 
 
 def read_fields(executor: AnyExecutor) -> dict[str, object]:

@@ -6,37 +6,9 @@ from types import MappingProxyType
 from typing import Any
 
 from agent_workflows._graph.requests import ExternalRequest
-
-Table = tuple[str, ...]
-Slot = tuple[Table, str]
-
-# [target key, source key or None for the caller, message, trace headers or None]
-Envelope = list[Any]
-
-# request id -> [[step, place], executor key, the request as the caller sees it, its port as the executor knows it]
-REQUESTS: Table = ("requests",)
-# carried_key() -> [executor key, port]: a sub-workflow's request that an executor of its parent has taken on
-CARRIED: Table = ("carried",)
-# request id -> [[answer, id of the pause checkpoint or None], ...]; more than one if the id was asked again
-ANSWERS: Table = ("answers",)
-# executor key -> whether it saves itself, for each that a message has been routed to
-CREATED: Table = ("created",)
-# executor key -> True, for each that has had a delivery
-RAN: Table = ("ran",)
-# sub-workflow key -> supersteps so far, for those with a limit
-STEPS: Table = ("steps",)
-# description -> how often
-UNDELIVERED: Table = ("undelivered",)
-# "session" -> the W3C headers of the span that the session's spans descend from, if it is traced
-TRACE: Table = ("trace",)
-# The others are ("own", executor key), ("shared", sub-workflow key or "", scope name) and ("fields", executor key),
-# by name, and ("barrier", barrier key): source key -> [place, messages].
+from agent_workflows._kernel.rows import REQUESTS, Envelope, Slot, Table
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
-
-
-def carried_key(host_key: str, request_id: str) -> str:
-    return f"{host_key}//{request_id}"
 
 
 def new_branch() -> str:
@@ -73,6 +45,16 @@ class Snapshot:
             if self.changed is not None:
                 self.changed[table, key] = None
 
+    def put_or_delete(self, table: Table, key: str, value: object, writer: str | None = None) -> None:
+        if value is None:
+            self.delete(table, key)
+        else:
+            self.put(table, key, value, writer)
+
+    def clear(self, table: Table) -> None:
+        for key in list(self.table(table)):
+            self.delete(table, key)
+
     def pending_requests(self) -> list[ExternalRequest]:
         """The requests that the caller has been shown and has not answered, oldest first."""
-        return [row[2] for row in sorted(self.table(REQUESTS).values(), key=lambda row: row[0])]
+        return [row.shown for row in sorted(self.table(REQUESTS).values(), key=lambda row: row.order)]

@@ -5,7 +5,8 @@ The session and invocation spans outlive any one task, so they are never left cu
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from agent_workflows._graph.edges import EdgeKind
 from agent_workflows._kernel.admit import Input
@@ -13,21 +14,25 @@ from agent_workflows._kernel.context import DeliveryContext
 from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.routing import route
 from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import TRACE, Envelope, Snapshot
+from agent_workflows._kernel.rows import TRACE, Envelope
+from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Link, Node
 from agent_workflows._tracing.payloads import full_name
-from agent_workflows._tracing.spans import Context, Span, SpanKind, ambient, headers_of, links_to, under, using, within
-from agent_workflows._tracing.telemetry import Telemetry
+from agent_workflows._tracing.spans import Context, Span, SpanKind, ambient, current_span, headers_of, links_to, under, using, within
+
+if TYPE_CHECKING:
+    from agent_workflows._tracing.telemetry import Telemetry
 
 _EDGE_TYPES = {
     EdgeKind.DIRECT: "DirectEdgeRunner",
     EdgeKind.FAN_OUT: "FanOutEdgeRunner",
     EdgeKind.FAN_IN: "FanInEdgeRunner",
+    EdgeKind.FAILURE: "FailureEdgeRunner",
 }
 
 
 class SessionTracing:
-    def __init__(self, telemetry: Telemetry, runtime: Runtime) -> None:
+    def __init__(self, telemetry: "Telemetry", runtime: Runtime) -> None:
         self._options, self._spans = telemetry, telemetry.spans
         workflow = runtime.topology.workflow
         self._identity = {
@@ -123,11 +128,12 @@ class SessionTracing:
         if self._options.disable_executor_process:
             yield None
             return
-        node, (_, _, message, sender) = context.node, envelope
+        node, message, sender = context.node, envelope.message, envelope.trace
         attributes = {
             "executor.id": node.id,
             "executor.type": full_name(type(context.instance.executor)),
             "message.type": full_name(type(message)),
+            "executor.item_path": node.item_path or None,
         }
         with self._spans.current(f"executor.process {node.id}", attributes, links=links_to(sender)) as span:
             self._spans.payload(span, "executor.input", message)
@@ -140,6 +146,10 @@ class SessionTracing:
         if span is not None:
             self._spans.payload(span, "executor.output", result)
 
+    def note_caught(self, error: BaseException) -> None:
+        if not self._options.disable_executor_process:
+            self._spans.fail(current_span(), error)
+
     async def route(
         self,
         step: Step,
@@ -148,6 +158,7 @@ class SessionTracing:
         message: object,
         target_id: str | None,
         trace: Mapping[str, str] | None,
+        links: Sequence[Link],
     ) -> list[Node] | None:
         """The kernel's `route`, an edge at a time."""
         with contextlib.ExitStack() as stack:
@@ -158,10 +169,10 @@ class SessionTracing:
                 trace = headers_of()
             refused: list[Node] = []
             taken = connected = False
-            for link in source.links:
+            for link in links:
                 with self._crossing(source, link) as edge:
                     before = len(outcome.sent)
-                    result = await route(step, outcome, source, message, target_id, trace, [link])
+                    result = await route(step, outcome, source, message, target_id, trace, [link], observed=True)
                     passed = result is None and len(outcome.sent) > before
                     _set_status(edge, _status(link, passed, result))
                 taken, connected = taken or passed, connected or result is None

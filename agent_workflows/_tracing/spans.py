@@ -21,6 +21,7 @@ __all__ = ["Context", "Span", "SpanKind", "Spans", "ambient", "headers_of", "lin
 _W3C = TraceContextTextMapPropagator()
 
 ambient = contexts.get_current
+current_span = trace.get_current_span
 within = trace.set_span_in_context
 
 

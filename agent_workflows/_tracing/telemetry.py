@@ -8,6 +8,9 @@ import attrs
 
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._tracing.payloads import clipped, full_name
+from agent_workflows._kernel.instrument import Instrument
+from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._tracing.session import SessionTracing
 from agent_workflows._tracing.spans import Spans
 
 
@@ -19,6 +22,9 @@ class Telemetry:
     disable_executor_process: bool
     disable_edge_group_process: bool
     disable_message_send: bool
+
+    def instrument(self, runtime: Runtime) -> Instrument:
+        return SessionTracing(self, runtime)
 
     @contextlib.contextmanager
     def building(self, workflow: Workflow) -> Iterator[None]:

@@ -1,7 +1,4 @@
-"""One stretch of supersteps in process: how its deliveries run side by side, and how it is cut short."""
-
-from collections import deque
-from contextvars import Context, copy_context
+"""One stretch of supersteps in process, and how it is cut short."""
 
 import anyio
 
@@ -12,7 +9,8 @@ from agent_workflows._kernel.deliver import deliver
 from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.plan import Plan
 from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import Envelope, Snapshot
+from agent_workflows._kernel.siblings import deliver_side_by_side
+from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node
 
 # How long a run that is being closed waits for its store, in seconds.
@@ -35,10 +33,10 @@ class _AfterCancel:
         pass
 
 
-class Work:
+class Stretch:
     def __init__(self, runtime: Runtime, snapshot: Snapshot, events: EventQueue) -> None:
         self.scope = anyio.CancelScope()
-        self.step = Step(runtime, snapshot, events, shared=False, provisional=False)
+        self.step = Step(runtime, snapshot, events)
         self._events = events
 
     def cancel(self) -> None:
@@ -65,39 +63,18 @@ class Work:
         return self.scope.cancel_called and self.step.sink is self._events
 
     async def deliver_all(self, planned: Plan) -> list[Outcome]:
-        """A task costs more than most deliveries, so one task takes them in turn for as long as none waits.
-
-        As soon as one does, or leaves a context variable changed, each of the rest gets a task of its own.
-        """
-        step, waiting = self.step, deque(planned.deliveries.items())
+        step, deliveries = self.step, planned.deliveries
         outcomes: dict[Node, Outcome] = {}
 
-        async def deliver_one(node: Node, envelopes: list[Envelope]) -> None:
-            outcomes[node] = await deliver(step, node, envelopes)
-            if len(outcomes) == len(planned.deliveries):
+        async def deliver_one(node: Node) -> None:
+            outcomes[node] = await deliver(step, node, deliveries[node])
+            if len(outcomes) == len(deliveries):
                 self.protect()  # the reader may see the last output, and leave, before the group is joined
 
-        async def deliver_in_turn() -> None:
-            group.start_soon(spread)  # which cannot begin until this task waits or ends
-            variables = copy_context()
-            while waiting and _is_current(variables):
-                await deliver_one(*waiting.popleft())
-
-        async def spread() -> None:
-            while waiting:
-                group.start_soon(deliver_one, *waiting.popleft())
-
         step.shared = True
-        async with anyio.create_task_group() as group:
-            group.start_soon(deliver_in_turn)
+        await deliver_side_by_side(list(deliveries), deliver_one)
         step.shared = False
-        return [outcomes[node] for node in planned.deliveries if node in outcomes]
-
-
-def _is_current(variables: Context) -> bool:
-    """By identity, because a user's value may have any `__eq__`."""
-    now = copy_context()
-    return len(now) == len(variables) and all(name in now and now[name] is value for name, value in variables.items())
+        return [outcomes[node] for node in deliveries if node in outcomes]
 
 
 def hung_store(session_id: str) -> CheckpointStoreError:

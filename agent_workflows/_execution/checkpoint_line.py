@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._errors import CheckpointConflictError, CheckpointMismatchError, CheckpointNotFoundError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
+from agent_workflows._kernel.rows import CREATED
 from agent_workflows._kernel.runtime import Runtime
-from agent_workflows._kernel.snapshot import CREATED, Snapshot
+from agent_workflows._kernel.snapshot import Snapshot, new_branch
 
 if TYPE_CHECKING:
     from agent_workflows._checkpoints.history import History
@@ -17,9 +18,10 @@ class Loaded(NamedTuple):
     checkpoint: CheckpointInfo
     history: "History"
     snapshot: Snapshot
+    saved_branch: str
 
 
-class Trail:
+class CheckpointLine:
     def __init__(self, manager: CheckpointManager, runtime: Runtime) -> None:
         self._manager = manager
         self._runtime = runtime
@@ -28,6 +30,7 @@ class Trail:
         # The checkpoint that the snapshot was last equal to, and whether a second child of it was asked for.
         self.head: CheckpointInfo | None = None
         self.forking = False
+        self._saved_branch = ""
 
     def _new_history(self) -> "History":
         return self._manager._history(self._runtime.topology.workflow, self._runtime.session_id)
@@ -43,17 +46,29 @@ class Trail:
             # The class may have been allowed by an executor that only another session had made.
             await self._instantiate(self._runtime.topology.nodes)
             snapshot = history.load(stored)
-        return Loaded(checkpoint, history, snapshot)
+        return Loaded(checkpoint, history, snapshot, snapshot.branch)
 
     async def _instantiate(self, keys: Iterable[str]) -> None:
-        for node in map(self._runtime.topology.nodes.__getitem__, keys):
+        for node in [self._runtime.topology.nodes[key] for key in keys]:
             if node.entry is None:
                 await self._runtime.instance(node)
 
     def move_to(self, loaded: Loaded, fork: bool) -> None:
         self.head, self.history, self.forking = loaded.checkpoint, loaded.history, fork
+        self._saved_branch = loaded.saved_branch
+
+    async def reload(self, branch: str) -> Snapshot:
+        """The snapshot as it was before the open superstep."""
+        if self.head is None:
+            return Snapshot(branch, tracked=True)
+        loaded = await self.load(self.head)
+        self.move_to(loaded, self.forking)
+        loaded.snapshot.branch = branch
+        return loaded.snapshot
 
     async def save(self, snapshot: Snapshot) -> CheckpointInfo:
+        if self.forking and snapshot.branch == self._saved_branch and await self._has_child():
+            snapshot.branch = new_branch()  # two runs that went on from the head under its keys must part here
         record = self.history.record(snapshot, self.head.checkpoint_id if self.head else None)
         try:
             self.head = await self.log.write(record, self.head, self.forking)
@@ -66,5 +81,10 @@ class Trail:
         self.forking = False
         return self.head
 
-    async def is_overtaken_at(self, pause: CheckpointInfo) -> bool:
-        return not self.forking and bool(await self.log.index(pause))
+    async def is_overtaken(self) -> bool:
+        return not self.forking and await self._has_child()
+
+    async def _has_child(self) -> bool:
+        """A store may ignore `with_parent`, and then lists the parent too."""
+        children = await self.log.index(self.head) if self.head else []
+        return bool(children) and self.head not in children

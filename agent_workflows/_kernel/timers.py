@@ -1,0 +1,58 @@
+"""Timers and deadlines: which is next, and what happens when they fall due."""
+
+from collections.abc import Iterator
+
+from agent_workflows._graph.events import RequestClosedEvent
+from agent_workflows._graph.notices import PendingTimer, RequestTimedOut
+from agent_workflows._graph.requests import ExternalRequest
+from agent_workflows._kernel.closing import RequestCloser
+from agent_workflows._kernel.keys import digest
+from agent_workflows._kernel.lifecycle import Leftovers
+from agent_workflows._kernel.rows import CARRIED, REQUESTS, TIMERS, Envelope, Slot, Timer
+from agent_workflows._kernel.snapshot import Snapshot
+from agent_workflows._kernel.topology import Topology, template_of
+from agent_workflows._times import from_microseconds, to_microseconds
+
+_ONLY_MESSAGES = Leftovers(has_messages=True)
+
+
+def leftovers_of(snapshot: Snapshot) -> Leftovers:
+    tables = snapshot.tables
+    if snapshot.inbox and not (TIMERS in tables or REQUESTS in tables or CARRIED in tables):
+        return _ONLY_MESSAGES
+    times = [timer.due for timer in snapshot.table(TIMERS).values()] + [due for due, _, _ in _deadlines(snapshot)]
+    return Leftovers(bool(snapshot.inbox), len(snapshot.table(REQUESTS)), min(times, default=None))
+
+
+def pending_timers(snapshot: Snapshot) -> list[PendingTimer]:
+    return [
+        PendingTimer(timer.key, template_of(timer.executor), from_microseconds(timer.due), timer.message)
+        for _, timer in _in_order(snapshot)
+    ]
+
+
+def fire(topology: Topology, snapshot: Snapshot, due: int) -> list[RequestClosedEvent]:
+    for key, timer in _in_order(snapshot, due):
+        snapshot.delete(TIMERS, key)
+        snapshot.inbox.append(Envelope(timer.executor, timer.executor, timer.message, timer.trace, timer.key_seed))
+    closer = RequestCloser(topology, snapshot)
+    for _, slot, request in sorted((each for each in _deadlines(snapshot) if each[0] <= due), key=lambda each: each[:2]):
+        if (first := closer.close(slot, "timed_out")) is not None:
+            notice = RequestTimedOut(ExternalRequest(first.port, request.request_id, request.data, request.expires_at))
+            seed = digest(request.request_id, request.expires_at)
+            snapshot.inbox.append(Envelope(first.asker, first.asker, notice, None, seed))
+    return closer.events
+
+
+def _in_order(snapshot: Snapshot, through: int | None = None) -> list[tuple[str, Timer]]:
+    timers = [each for each in snapshot.table(TIMERS).items() if through is None or each[1].due <= through]
+    return sorted(timers, key=lambda each: (each[1].due, each[1].order, each[0]))
+
+
+def _deadlines(snapshot: Snapshot) -> Iterator[tuple[int, Slot, ExternalRequest]]:
+    for id, pending in snapshot.table(REQUESTS).items():
+        if pending.shown.expires_at is not None:
+            yield to_microseconds(pending.shown.expires_at), (REQUESTS, id), pending.shown
+    for key, carried in snapshot.table(CARRIED).items():
+        if carried.request is not None:
+            yield to_microseconds(carried.request.expires_at), (CARRIED, key), carried.request
