@@ -24,6 +24,7 @@ from agent_workflows._errors import (
     ProtocolError,
     RemoteError,
     RequestAlreadyAnsweredError,
+    RequestClosedError,
     RunEndedError,
     RunStateError,
     StaleCheckpointError,
@@ -36,7 +37,6 @@ from agent_workflows._errors import (
     WorkflowWarning,
 )
 from agent_workflows._execution.environment import ExecutionEnvironment
-from agent_workflows._execution.handle import RunStatus
 from agent_workflows._execution.in_process import InProcessExecution, InProcessExecutionEnvironment
 from agent_workflows._execution.runs import CheckpointableRunBase, Run, StreamingRun
 from agent_workflows._graph.bindings import (
@@ -58,6 +58,7 @@ from agent_workflows._graph.edges import (
     EdgeConnection,
     EdgeInfo,
     EdgeKind,
+    FailureEdgeInfo,
     FanInEdgeInfo,
     FanOutEdgeInfo,
 )
@@ -68,6 +69,7 @@ from agent_workflows._graph.events import (
     ExecutorFailedEvent,
     ExecutorInvokedEvent,
     OutputTag,
+    RequestClosedEvent,
     RequestInfoEvent,
     SubworkflowErrorEvent,
     SubworkflowWarningEvent,
@@ -84,10 +86,13 @@ from agent_workflows._graph.events import (
 )
 from agent_workflows._graph.executor import Executor
 from agent_workflows._graph.function_executor import FunctionExecutor
+from agent_workflows._graph.maps import bind_map
+from agent_workflows._graph.notices import ExecutorFailure, PendingTimer, RequestTimedOut
 from agent_workflows._graph.options import ExecutorOptions, RetryPolicy, StatefulExecutorOptions
 from agent_workflows._graph.protocol import PortBinding, ProtocolBuilder, ProtocolDescriptor, RouteBuilder
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort, RequestPortInfo
 from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.lifecycle import RunStatus
 from agent_workflows._open_environment import open_environment
 from agent_workflows._secret import SecretString
 
@@ -123,6 +128,7 @@ __all__ = [
     "ExecutorConfig",
     "ExecutorEvent",
     "ExecutorFailedEvent",
+    "ExecutorFailure",
     "ExecutorInstanceBinding",
     "ExecutorInvokedEvent",
     "ExecutorOptions",
@@ -130,6 +136,7 @@ __all__ = [
     "ExecutorTimeoutError",
     "ExternalRequest",
     "ExternalResponse",
+    "FailureEdgeInfo",
     "FanInEdgeInfo",
     "FanOutEdgeInfo",
     "FunctionExecutor",
@@ -139,16 +146,20 @@ __all__ = [
     "InvalidResponseError",
     "MaxSuperstepsError",
     "OutputTag",
+    "PendingTimer",
     "PortBinding",
     "ProtocolBuilder",
     "ProtocolDescriptor",
     "ProtocolError",
     "RemoteError",
     "RequestAlreadyAnsweredError",
+    "RequestClosedError",
+    "RequestClosedEvent",
     "RequestInfoEvent",
     "RequestPort",
     "RequestPortBinding",
     "RequestPortInfo",
+    "RequestTimedOut",
     "RetryPolicy",
     "RouteBuilder",
     "Run",
@@ -187,6 +198,7 @@ __all__ = [
     "WorkflowWarningEvent",
     "bind_as_executor",
     "bind_executor",
+    "bind_map",
     "message_handler",
     "open_environment",
     "sends_message",

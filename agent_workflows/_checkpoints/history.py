@@ -15,7 +15,13 @@ from agent_workflows._checkpoints.encoder import Encoder, Memory, Refusal, Tree
 from agent_workflows._checkpoints.patches import diff, patched
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.shapes import PlainShape, Shape
-from agent_workflows._checkpoints.signature import Signature, advice_on, differences_between, signature_of, version_mismatch
+from agent_workflows._checkpoints.signature import (
+    Signature,
+    advice_on,
+    differences_between,
+    signature_of,
+    version_mismatch,
+)
 from agent_workflows._errors import (
     CheckpointError,
     CheckpointLimitError,

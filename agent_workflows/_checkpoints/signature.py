@@ -82,10 +82,14 @@ def without_class_names(signature: Signature) -> Signature:
 
 def advice_on(stored: Signature, current: Signature, version: int) -> str:
     """The call that would cover the differences."""
-    then, now = ({keys[0]: (kind, detail) for kind, keys, _, detail in each if kind in NODE_KINDS} for each in (stored, current))
+    then, now = (
+        {keys[0]: (kind, detail) for kind, keys, _, detail in each if kind in NODE_KINDS} for each in (stored, current)
+    )
     if without_class_names(stored) == without_class_names(current):
         old, new = next((then[key][1], now[key][1]) for key in then if then[key] != now[key] and now[key][1])
-        before, after = next(pair for pair in zip(old.split(" -> "), new.split(" -> "), strict=False) if len(set(pair)) > 1)
+        before, after = next(
+            pair for pair in zip(old.split(" -> "), new.split(" -> "), strict=False) if len(set(pair)) > 1
+        )
         return (
             f"If {before} was only renamed, add with_types({after}, old_names=[{before!r}]). "
             f"Otherwise add with_version({version + 1}).with_migration({version})."
@@ -106,4 +110,6 @@ def version_mismatch(what: str, stored: int, current: int) -> CheckpointMismatch
         advice = "Deploy the newer code here."
     else:
         advice = f"Add with_migration({stored}), and one from each later version, or keep that version's code."
-    return CheckpointMismatchError(f"{what} is of version {stored} of its workflow, and this is version {current}. {advice}")
+    return CheckpointMismatchError(
+        f"{what} is of version {stored} of its workflow, and this is version {current}. {advice}"
+    )

@@ -21,7 +21,7 @@ from agent_workflows._errors import (
     CheckpointVersionError,
 )
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._kernel.snapshot import Slot
+from agent_workflows._kernel.rows import Slot
 
 UNREADABLE = (CheckpointCorruptError, CheckpointVersionError, CheckpointLimitError)
 _BATCH_RECORDS = 512

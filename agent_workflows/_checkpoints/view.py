@@ -11,10 +11,21 @@ import attrs
 from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._checkpoints.history import GRAPH, INBOX, Stored, well_formed
 from agent_workflows._checkpoints.readable import readable
+from agent_workflows._checkpoints.signature import NODE_KINDS
 from agent_workflows._checkpoints.survey import time_of
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._checkpoints.signature import NODE_KINDS
-from agent_workflows._kernel.rows import ANSWERS, ATTRIBUTES, DEFERRED, LISTS, REQUESTS, SESSION, TIMERS, Envelope, Table, named_row
+from agent_workflows._kernel.rows import (
+    ANSWERS,
+    ATTRIBUTES,
+    DEFERRED,
+    LISTS,
+    REQUESTS,
+    SESSION,
+    TIMERS,
+    Envelope,
+    Table,
+    named_row,
+)
 from agent_workflows._kernel.topology import template_of
 from agent_workflows._times import from_microseconds
 
@@ -118,7 +129,9 @@ def _timers(stored: Stored) -> Tree:
     found = {}
     for key, timer in sorted(_rows(stored, TIMERS).items(), key=lambda item: _number(item[1].due)):
         due_at = from_microseconds(_number(timer.due)).isoformat()
-        found[key.removeprefix("//")] = _dict(key=timer.key, executor=timer.executor, due_at=due_at, message=timer.message)
+        found[key.removeprefix("//")] = _dict(
+            key=timer.key, executor=timer.executor, due_at=due_at, message=timer.message
+        )
     return _dict(found)
 
 

@@ -7,9 +7,9 @@ from agent_workflows._checkpoints.session_log import SessionLog
 from agent_workflows._errors import CheckpointingDisabledError, RunEndedError
 from agent_workflows._execution.event_queue import EventQueue
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.notices import PendingTimer
-from agent_workflows._kernel.lifecycle import RunStatus as RunStatus
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._kernel.lifecycle import RunStatus
 from agent_workflows._kernel.runtime import Runtime
 
 

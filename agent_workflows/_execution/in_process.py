@@ -115,7 +115,15 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
         self, workflow: Workflow, session_id: str, begin: Callable[[LocalRun], Awaitable[None]]
     ) -> LocalRun:
         concurrent = workflow._derive(Ownership).is_shareable if self._concurrent is None else self._concurrent
-        run = LocalRun(workflow, session_id, self._owner, self._manager, self._facilities, lockstep=self._lockstep, concurrent=concurrent)
+        run = LocalRun(
+            workflow,
+            session_id,
+            self._owner,
+            self._manager,
+            self._facilities,
+            lockstep=self._lockstep,
+            concurrent=concurrent,
+        )
         run.take_workflow()
         try:
             await begin(run)
@@ -131,8 +139,10 @@ def _environment(*, lockstep: bool = False, concurrent: bool | None = False) -> 
     return environment
 
 
-def memory_environment() -> InProcessExecutionEnvironment:
-    return _environment(concurrent=None).with_checkpointing(CheckpointManager.create_in_memory())
+def memory_environment(facilities: Facilities) -> InProcessExecutionEnvironment:
+    environment = _environment(concurrent=None)
+    environment._facilities = facilities
+    return environment.with_checkpointing(CheckpointManager.create_in_memory())
 
 
 class InProcessExecution:

@@ -88,7 +88,9 @@ class LocalRun(StepLoop):
         if checkpoint is None:
             await self._go_to(loaded, fork=False)
         if index[-1:] == [loaded.checkpoint]:  # all that a new run knows of the session
-            self.state.attach(id, leftovers_of(snapshot), snapshot.table(PAUSES), "cancelled" in snapshot.table(SESSION))
+            self.state.attach(
+                id, leftovers_of(snapshot), snapshot.table(PAUSES), "cancelled" in snapshot.table(SESSION)
+            )
         if checkpoint is not None:
             await self._go_back(loaded, self.state.keeps_keys(id, leftovers_of(snapshot)))
         self._announce_on_watch = self._lockstep
@@ -176,7 +178,9 @@ class LocalRun(StepLoop):
     ) -> int | None:
         pause, line = self.state.pause, self._line
         if responses and pause and line and await line.is_overtaken() and pause == self.state.pause:
-            raise StaleCheckpointError(f"Another run has gone on from the pause {pause!r}. Attach to the session again.")
+            raise StaleCheckpointError(
+                f"Another run has gone on from the pause {pause!r}. Attach to the session again."
+            )
         self.check_open()
         now = self._clock._microseconds()
         try:

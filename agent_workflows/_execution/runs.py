@@ -13,12 +13,12 @@ from agent_workflows._checkpoints.session_log import check_info
 from agent_workflows._errors import RunEndedError, RunStateError
 from agent_workflows._execution.event_queue import TIME_SLICE
 from agent_workflows._execution.handle import RunHandle
-from agent_workflows._graph.notices import PendingTimer
-from agent_workflows._kernel.lifecycle import RunStatus
 from agent_workflows._graph.builder import flatten
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import WorkflowEvent
+from agent_workflows._graph.notices import PendingTimer
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._kernel.lifecycle import RunStatus
 
 Results = TypeVar("Results", covariant=True)
 

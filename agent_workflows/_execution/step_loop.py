@@ -154,7 +154,9 @@ class StepLoop(RunHandle):
         # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
         line, nodes = self._line, self.runtime.topology.nodes
         if line is not None and not line.forking and line.head is not None:
-            verdicts = [each for each in self._snapshot.inbox if type(each.message) in (ExternalResponse, RequestTimedOut)]
+            verdicts = [
+                each for each in self._snapshot.inbox if type(each.message) in (ExternalResponse, RequestTimedOut)
+            ]
             new = [each for each in verdicts if each.source in (None, each.target)]
             if any(not isinstance(nodes[each.target].binding, RequestPortBinding) for each in new):
                 self.state.head = (await self._save(line)).checkpoint_id

@@ -35,7 +35,9 @@ class Signature(NamedTuple):
 
 
 # From Python 3.14 annotations are evaluated when read, and may name what exists only for a type checker.
-_UNRESOLVED_AS_REFERENCES: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
+_UNRESOLVED_AS_REFERENCES: dict[str, Any] = (
+    {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
+)
 _method_signatures: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
 _scopes: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 

@@ -167,7 +167,9 @@ class WorkflowBuilder:
         targets_by_id: dict[str, int] = {}
 
         def indexes(executors: list[ExecutorLike]) -> list[int]:
-            return list(dict.fromkeys(targets_by_id.setdefault(self._track(each), len(targets_by_id)) for each in executors))
+            return list(
+                dict.fromkeys(targets_by_id.setdefault(self._track(each), len(targets_by_id)) for each in executors)
+            )
 
         cases = [(passes, indexes(executors)) for passes, executors in switch._cases]
         default = indexes(switch._default)

@@ -88,7 +88,9 @@ def bind_map(
     body = target if isinstance(target, Workflow) else WorkflowBuilder(target)._assemble()
     for binding in (binding for each in body._family() for binding in each._bindings.values()):
         if binding.is_placeholder:
-            raise WorkflowValidationError(f"Map {id!r} needs an executor or a workflow, not only the id {binding.id!r}.")
+            raise WorkflowValidationError(
+                f"Map {id!r} needs an executor or a workflow, not only the id {binding.id!r}."
+            )
         if isinstance(binding, ExecutorInstanceBinding) and not _can_serve_many_items(binding):
             raise WorkflowValidationError(
                 f"Map {id!r} cannot share the instance {binding.id!r} among its items. "

@@ -22,9 +22,9 @@ from agent_workflows._graph.message_types import (
     type_name,
 )
 from agent_workflows._graph.notices import NOTICES, SPECIAL_MESSAGES
-from agent_workflows._times import Duration, check_duration
 from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort
+from agent_workflows._times import Duration, check_duration
 
 TRequest = TypeVar("TRequest")
 Handler = Callable[[Any, WorkflowContext], Awaitable[Any]]

@@ -207,7 +207,9 @@ class DeliveryContext(WorkflowContext):
         if not self.open:
             raise self._closed()
         if not await self.step.runtime.has_port(self.node, check_id(port_id, "A port's id")):
-            raise ProtocolError(f"Executor {self.node.id!r} withdrew from {port_id!r}, which is no port of its workflow.")
+            raise ProtocolError(
+                f"Executor {self.node.id!r} withdrew from {port_id!r}, which is no port of its workflow."
+            )
         self.outcome.withdrawals.append(Withdrawal(self.node.frame, port_id, request_id, len(self.outcome.requests)))
 
     async def _forward_timeout(self, notice: RequestTimedOut) -> None:
@@ -281,7 +283,9 @@ class DeliveryContext(WorkflowContext):
             return default
         if as_type is not None and not is_of_type(value, as_type):
             wanted, held = contrast(as_type, value)
-            raise StateTypeError(f"Executor {self.node.id!r} read state key {key!r} as {wanted}, but it holds a {held}.")
+            raise StateTypeError(
+                f"Executor {self.node.id!r} read state key {key!r} as {wanted}, but it holds a {held}."
+            )
         return value
 
     async def read_state_keys(self, scope_name: str | None = None) -> set[str]:

@@ -160,7 +160,9 @@ async def _run_or_hand_over(found: Route, message: object, context: DeliveryCont
             raise raised
         return result
     await savepoint.roll_back(is_last_attempt=True)
-    failed = ExecutorFailedEvent(context.node.id, failure.error if isinstance(failure, failures.ItemsFailed) else failure)
+    failed = ExecutorFailedEvent(
+        context.node.id, failure.error if isinstance(failure, failures.ItemsFailed) else failure
+    )
     failed.handled = failures.will_be_handled(context.node, classes)
     await failures.hand_over(context, catcher, failure, failed.handled)
     context.emit(failed)

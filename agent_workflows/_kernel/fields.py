@@ -7,8 +7,8 @@ from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._graph.executor import AnyExecutor
 from agent_workflows._kernel.context import DeliveryContext
 from agent_workflows._kernel.outcome import Outcome, Step
-from agent_workflows._kernel.runtime import read_fields
 from agent_workflows._kernel.rows import RAN, STATE_KINDS, Slot
+from agent_workflows._kernel.runtime import read_fields
 from agent_workflows._kernel.values import copy_value
 
 

@@ -8,9 +8,9 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from agent_workflows._graph.bindings import RequestPortBinding
-from agent_workflows._kernel.failures import ItemsFailed, will_be_handled
 from agent_workflows._graph.maps import ItemsFinished, MapBinding
 from agent_workflows._graph.notices import RequestTimedOut
+from agent_workflows._kernel.failures import ItemsFailed, will_be_handled
 from agent_workflows._kernel.keys import digest
 from agent_workflows._kernel.rows import CARRIED, LISTS, REQUESTS, TIMERS, Envelope, FailedMessage, OpenList
 from agent_workflows._kernel.snapshot import Snapshot
@@ -89,7 +89,9 @@ def _send_again(context: "DeliveryContext", list_key: str, opened: OpenList, fai
     for row in failed:
         message = row.failure.input
         if nodes[row.target].binding._inner is not None and row.failure.results is not None:
-            inner = next(key for key, each in context.step.snapshot.table(LISTS).items() if each.key_seed == row.key_seed)
+            inner = next(
+                key for key, each in context.step.snapshot.table(LISTS).items() if each.key_seed == row.key_seed
+            )
             message = ItemsFinished(inner, retry=True)
         elif type(message) is RequestTimedOut and isinstance(nodes[row.target].binding, RequestPortBinding):
             message = message.request.data  # ask again

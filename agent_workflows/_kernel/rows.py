@@ -138,7 +138,9 @@ TRACE: Table = ("trace",)
 STATE_KINDS = ("own", "shared", "fields")
 KEYED_KINDS = (*STATE_KINDS, "barrier", "results", "failures")
 _SINGLE_TABLES = (REQUESTS, CARRIED, CLOSED, ANSWERS, TIMERS, LISTS, ATTRIBUTES, PAUSES, SESSION, KEY_NAMES, DEFERRED)
-KNOWN_KINDS = frozenset((*KEYED_KINDS, *(kind for (kind,) in (*_SINGLE_TABLES, CREATED, RAN, STEPS, UNDELIVERED, TRACE))))
+KNOWN_KINDS = frozenset(
+    (*KEYED_KINDS, *(kind for (kind,) in (*_SINGLE_TABLES, CREATED, RAN, STEPS, UNDELIVERED, TRACE)))
+)
 
 _ROW_TYPES: dict[str, Any] = {
     "requests": PendingRequest,

@@ -36,7 +36,9 @@ def fire(topology: Topology, snapshot: Snapshot, due: int) -> list[RequestClosed
         snapshot.delete(TIMERS, key)
         snapshot.inbox.append(Envelope(timer.executor, timer.executor, timer.message, timer.trace, timer.key_seed))
     closer = RequestCloser(topology, snapshot)
-    for _, slot, request in sorted((each for each in _deadlines(snapshot) if each[0] <= due), key=lambda each: each[:2]):
+    for _, slot, request in sorted(
+        (each for each in _deadlines(snapshot) if each[0] <= due), key=lambda each: each[:2]
+    ):
         if (first := closer.close(slot, "timed_out")) is not None:
             notice = RequestTimedOut(ExternalRequest(first.port, request.request_id, request.data, request.expires_at))
             seed = digest(request.request_id, request.expires_at)

@@ -13,12 +13,23 @@ from agent_workflows._kernel.admit import Input
 from agent_workflows._kernel.context import DeliveryContext
 from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.routing import route
-from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.rows import TRACE, Envelope
+from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Link, Node
 from agent_workflows._tracing.payloads import full_name
-from agent_workflows._tracing.spans import Context, Span, SpanKind, ambient, current_span, headers_of, links_to, under, using, within
+from agent_workflows._tracing.spans import (
+    Context,
+    Span,
+    SpanKind,
+    ambient,
+    current_span,
+    headers_of,
+    links_to,
+    under,
+    using,
+    within,
+)
 
 if TYPE_CHECKING:
     from agent_workflows._tracing.telemetry import Telemetry

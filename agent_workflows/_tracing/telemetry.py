@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import attrs
 
 from agent_workflows._graph.workflow import Workflow
-from agent_workflows._tracing.payloads import clipped, full_name
 from agent_workflows._kernel.instrument import Instrument
 from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._tracing.payloads import clipped, full_name
 from agent_workflows._tracing.session import SessionTracing
 from agent_workflows._tracing.spans import Spans
 
