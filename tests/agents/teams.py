@@ -7,9 +7,11 @@ from agent_workflows.agents import (
     AgentWorkflowBuilder,
     ApprovalRequiredAIFunction,
     ChatRole,
+    ConcurrentWorkflowBuilder,
     MagenticPlanReviewRequest,
     MagenticPromptOverrides,
     RoundRobinGroupChatManager,
+    SequentialWorkflowBuilder,
     ToolContext,
     TurnToken,
 )
@@ -67,23 +69,26 @@ class Team:
         return self.agent(name, reply, [ApprovalRequiredAIFunction(pay)])
 
     def build(self):
+        return self.builder().build()
+
+    def builder(self):
         clerk = self.agent("clerk", lambda prompt: ["noted ", prompt[-1].text])
         cashier = self.cashier()
         match self.kind:
             case "sequential":
-                return AgentWorkflowBuilder.build_sequential(clerk, cashier, self.agent("auditor", lambda _: "checked"))
+                return SequentialWorkflowBuilder(clerk, cashier, self.agent("auditor", lambda _: "checked"))
             case "concurrent":
-                return AgentWorkflowBuilder.build_concurrent([cashier, clerk])
+                return ConcurrentWorkflowBuilder([cashier, clerk])
             case "handoff":
                 triage = self.agent("triage", lambda _: ["one moment", call("handoff_to_1")])
-                return AgentWorkflowBuilder.create_handoff_builder_with(triage).with_handoff(triage, cashier).build()
+                return AgentWorkflowBuilder.create_handoff_builder_with(triage).with_handoff(triage, cashier)
             case "group_chat":
                 builder = AgentWorkflowBuilder.create_group_chat_builder_with(
                     lambda agents: RoundRobinGroupChatManager(agents, maximum_iteration_count=3)
                 )
-                return builder.add_participants(clerk, cashier).build()
+                return builder.add_participants(clerk, cashier)
         builder = AgentWorkflowBuilder.create_magentic_builder_with(self.agent("manager", _manage))
-        return builder.add_participants(clerk, cashier).with_prompt_overrides(MARKED).build()
+        return builder.add_participants(clerk, cashier).with_prompt_overrides(MARKED)
 
 
 def _manage(prompt):

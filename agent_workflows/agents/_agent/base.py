@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from agent_workflows._errors import ConfigurationError
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows.agents._agent.options import AgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession, session_from_json, session_to_json
 from agent_workflows.agents._messages.messages import (
@@ -67,7 +68,11 @@ class AIAgent(ABC):
         return f"<{type(self).__name__} {self.name or self.id or 'without a name'}>"
 
     def bind_as_executor(
-        self, options: "AIAgentHostOptions | None" = None, *, emit_events: bool | None = None, id: str | None = None
+        self,
+        options: "AIAgentHostOptions | ExecutorOptions | None" = None,
+        *,
+        emit_events: bool | None = None,
+        id: str | None = None,
     ) -> "AIAgentBinding | UnnamedAgentBinding":
         """Use this agent in a graph, with options. See `AIAgentBinding`.
 

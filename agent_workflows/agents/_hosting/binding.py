@@ -6,6 +6,7 @@ import attrs
 
 from agent_workflows._errors import WorkflowValidationError
 from agent_workflows._graph.bindings import ExecutorBinding
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._hosting.host import AgentHost, AIAgentHostOptions
 
@@ -19,17 +20,20 @@ class AIAgentBinding(ExecutorBinding):
     """An agent as an executor. Each run has a conversation of its own.
 
     The id is made of the agent's name and id, unless `id` is given. `emit_events` is short for the option
-    `emit_agent_update_events`. Raises `WorkflowValidationError` if there is nothing to make an id of.
+    `emit_agent_update_events`, and `ExecutorOptions` for the option `executor_options`.
+    Raises `WorkflowValidationError` if there is nothing to make an id of.
     """
 
     def __init__(
         self,
         agent: AIAgent,
-        options: AIAgentHostOptions | None = None,
+        options: AIAgentHostOptions | ExecutorOptions | None = None,
         *,
         emit_events: bool | None = None,
         id: str | None = None,
     ) -> None:
+        if isinstance(options, ExecutorOptions):
+            options = AIAgentHostOptions(executor_options=options)
         if not isinstance(options, AIAgentHostOptions | None):
             raise WorkflowValidationError(f"{options!r} is not AIAgentHostOptions. For a bool, pass emit_events=.")
         id = id or executor_id(agent)
@@ -47,7 +51,7 @@ class UnnamedAgentBinding:
     """An agent without a name or id, which gets its executor id when a builder meets it."""
 
     agent: AIAgent
-    options: AIAgentHostOptions | None
+    options: AIAgentHostOptions | ExecutorOptions | None
     emit_events: bool | None
 
     def __workflow_binding__(self, position: int) -> AIAgentBinding:

@@ -9,7 +9,7 @@ import attrs
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor
 from agent_workflows._graph.message_types import TypeSet
-from agent_workflows._graph.options import StatefulExecutorOptions
+from agent_workflows._graph.options import ExecutorOptions, StatefulExecutorOptions
 from agent_workflows._graph.protocol import ProtocolBuilder, ProtocolDescriptor
 from agent_workflows._graph.stateful import StatefulExecutor
 from agent_workflows.agents._messages.messages import ChatMessage, ChatRole
@@ -50,10 +50,14 @@ def is_chat_protocol(descriptor: ProtocolDescriptor) -> bool:
 
 @attrs.define(kw_only=True)
 class ChatProtocolExecutorOptions:
-    """With `string_message_chat_role`, a string is accepted as a message from that role."""
+    """With `string_message_chat_role`, a string is accepted as a message from that role.
+
+    Of `executor_options`, `retry` and `timeout` apply.
+    """
 
     string_message_chat_role: ChatRole | None = None
     auto_send_turn_token: bool = True
+    executor_options: ExecutorOptions | None = None
 
 
 class ChatProtocolExecutor(StatefulExecutor[list[ChatMessage]], ABC):
@@ -62,8 +66,10 @@ class ChatProtocolExecutor(StatefulExecutor[list[ChatMessage]], ABC):
     def __init__(
         self, id: str, options: ChatProtocolExecutorOptions | None = None, declare_cross_run_shareable: bool = False
     ) -> None:
-        super().__init__(id, list, _BUFFERING, declare_cross_run_shareable=declare_cross_run_shareable)
         options = options or ChatProtocolExecutorOptions()
+        given = options.executor_options or ExecutorOptions.default
+        buffering = attrs.evolve(_BUFFERING, retry=given.retry, timeout=given.timeout)
+        super().__init__(id, list, buffering, declare_cross_run_shareable=declare_cross_run_shareable)
         self.string_message_chat_role = options.string_message_chat_role
         self.auto_send_turn_token = options.auto_send_turn_token
 

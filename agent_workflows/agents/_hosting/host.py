@@ -12,10 +12,13 @@ from typing import Any, ClassVar
 
 import attrs
 
-from agent_workflows._errors import InvalidResponseError
+from agent_workflows._errors import ConfigurationError, InvalidResponseError, ProtocolError
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.events import WorkflowEvent, WorkflowWarningEvent
+from agent_workflows._graph.notices import RequestTimedOut
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import PortBinding, ProtocolBuilder
+from agent_workflows._times import Duration, check_duration
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
 from agent_workflows.agents._agent.options import ChatClientAgentRunOptions, SettlingRunOptions
@@ -65,6 +68,9 @@ class AIAgentHostOptions:
 
     `emit_agent_update_events` counts when the turn token does not say. The two `intercept_` options send approval
     requests, or calls to tools without code, along the edges instead of to the caller, and take the answers from there.
+    Of `executor_options`, `retry` and `timeout` apply. A call that nobody approves within `approval_timeout` is denied.
+
+    Raises `ConfigurationError` for a bad timeout, or one for approvals that are intercepted.
     """
 
     emit_agent_update_events: bool | None = None
@@ -73,6 +79,16 @@ class AIAgentHostOptions:
     intercept_unterminated_function_calls: bool = False
     reassign_other_agents_as_users: bool = True
     forward_incoming_messages: bool = True
+    executor_options: ExecutorOptions | None = None
+    approval_timeout: Duration | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.executor_options, ExecutorOptions | None):
+            raise ConfigurationError(f"executor_options must be ExecutorOptions, not {self.executor_options!r}.")
+        if self.approval_timeout is not None:
+            check_duration(self.approval_timeout, "approval_timeout")
+            if self.intercept_user_input_requests:
+                raise ConfigurationError("Intercepted approvals have no deadline. Put a timeout on the port that asks.")
 
 
 @attrs.define
@@ -95,7 +111,7 @@ class AgentHost(SerialTurnExecutor):
     _run_options: ChatClientAgentRunOptions | None = None
 
     def __init__(self, id: str, agent: AIAgent, options: AIAgentHostOptions) -> None:
-        super().__init__(id)
+        super().__init__(id, options.executor_options)
         self._agent, self._host_options = agent, options
         self._author = agent.name or agent.id or id
         self._ports: dict[type, PortBinding[Any]] = {}
@@ -106,6 +122,8 @@ class AgentHost(SerialTurnExecutor):
     def configure_protocol(self, protocol_builder: ProtocolBuilder) -> ProtocolBuilder:
         routes, options = super().configure_protocol(protocol_builder).route_builder, self._host_options
         routes.add_handler(ResetChatSignal, self._on_reset)
+        if options.approval_timeout is not None:
+            routes.add_handler(RequestTimedOut, self._on_timeout)
         approvals, calls = options.intercept_user_input_requests, options.intercept_unterminated_function_calls
         for question, answer, suffix, intercepted in (
             (ToolApprovalRequestContent, ToolApprovalResponseContent, "UserInput", approvals),
@@ -124,6 +142,12 @@ class AgentHost(SerialTurnExecutor):
 
     def _is_busy(self) -> bool:
         return self._turn is not None
+
+    async def take_turn(self, messages: list[ChatMessage], context: WorkflowContext, emit_events: bool | None) -> None:
+        if self._turn is not None and not self._turn.asked:
+            # If its model call failed and a failure edge took that, nothing else would ever end the open turn.
+            continue_next_step(context)
+        await super().take_turn(messages, context, emit_events)
 
     async def _begin(self, messages: list[ChatMessage], context: WorkflowContext, emit_events: bool | None) -> None:
         options = self._host_options
@@ -184,7 +208,7 @@ class AgentHost(SerialTurnExecutor):
     ) -> None:
         session = await self._open_session()
         options = with_turn_options(options, self._turn_options)
-        with ToolContext.keyed_by(tool_key_base(context)):
+        with ToolContext.within(context, tool_key_base(context)):
             if turn.emit_events or self._always_streams:
                 updates, message_id = [], uuid.uuid4().hex
                 async with self._agent.run_streaming(messages, session, options) as stream:
@@ -252,9 +276,19 @@ class AgentHost(SerialTurnExecutor):
         turn.asked[id] = question
         shown = question if isinstance(question, FunctionCallContent) else attrs.evolve(question, request_id=id)
         if port := self._ports.get(type(question)):
-            await port.post_request(shown, context, id)
+            timeout = None if isinstance(question, FunctionCallContent) else self._host_options.approval_timeout
+            await port.post_request(shown, context, id, timeout=timeout)
         else:
             await context.send_message(shown)
+
+    async def _on_timeout(self, notice: RequestTimedOut, context: WorkflowContext) -> None:
+        request = notice.request.data
+        if self._turn is None or getattr(request, "request_id", None) not in self._turn.asked:
+            port_id = notice.request.port_info.port_id
+            raise ProtocolError(
+                f"Agent {self.id!r} got the timeout of port {port_id!r}. Send that to a handler for it."
+            )
+        await self._on_answer(request.create_response(False, "Nobody answered in time."), context)
 
     async def _on_answer(self, answer: Answer, context: WorkflowContext) -> None:
         turn = self._turn

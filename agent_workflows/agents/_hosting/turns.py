@@ -6,6 +6,7 @@ from typing import ClassVar, cast
 import attrs
 
 from agent_workflows._graph.context import WorkflowContext
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._kernel.context import DeliveryContext
 from agent_workflows.agents._hosting.chat_protocol import (
     ChatProtocolExecutor,
@@ -51,8 +52,8 @@ class SerialTurnExecutor(ChatProtocolExecutor):
 
     saved_fields: ClassVar[tuple[str, ...]] = ("_waiting",)
 
-    def __init__(self, id: str) -> None:
-        super().__init__(id, TAKES_STRINGS)
+    def __init__(self, id: str, options: ExecutorOptions | None) -> None:
+        super().__init__(id, attrs.evolve(TAKES_STRINGS, executor_options=options))
         self._waiting: list[WaitingTurn] = []
 
     @abstractmethod

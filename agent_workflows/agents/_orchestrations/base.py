@@ -5,12 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
+import attrs
+
 from agent_workflows._errors import WorkflowValidationError
 from agent_workflows._graph.bindings import ExecutorBinding
 from agent_workflows._graph.builder import WorkflowBuilder, flatten
 from agent_workflows._graph.events import OutputTag
 from agent_workflows._graph.executor import AnyExecutor
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.workflow import Workflow
+from agent_workflows._times import Duration
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._hosting.binding import executor_id
 from agent_workflows.agents._hosting.host import AIAgentHostOptions, Participant
@@ -71,11 +75,13 @@ def per_run(
     return ExecutorBinding(id, lambda _: kind(id, *arguments), kind, agent)
 
 
-def around(coordinator: ExecutorBinding, team: Team) -> WorkflowBuilder:
+def around(coordinator: ExecutorBinding, team: Team, options: AIAgentHostOptions) -> WorkflowBuilder:
     """A graph with an edge each way between the coordinator and every agent."""
     builder = WorkflowBuilder(coordinator)
     for id, agent in team.items():
-        participant = per_run(Participant, id, agent, AIAgentHostOptions(forward_incoming_messages=False), agent=agent)
+        participant = per_run(
+            Participant, id, agent, attrs.evolve(options, forward_incoming_messages=False), agent=agent
+        )
         builder.add_edge(coordinator, participant).add_edge(participant, coordinator)
     return builder
 
@@ -97,6 +103,8 @@ class OrchestrationBuilderBase(ABC):
     name: str | None = None
     description: str | None = None
     output_designations: tuple[tuple[AIAgent, OutputTag | None], ...] | None = None
+    # Replaced and never changed, as builders and workflows share it.
+    _host_options = AIAgentHostOptions()
 
     def with_name(self, name: str) -> Self:
         """Name the workflow. A durable environment finds a session's workflow by it."""
@@ -106,6 +114,19 @@ class OrchestrationBuilderBase(ABC):
     def with_description(self, description: str) -> Self:
         """Describe the workflow."""
         self.description = description
+        return self
+
+    def with_executor_options(self, options: ExecutorOptions) -> Self:
+        """Give every agent's executor, and the manager's, this `retry` and `timeout`.
+
+        Raises `ConfigurationError` for anything but `ExecutorOptions`.
+        """
+        self._host_options = attrs.evolve(self._host_options, executor_options=options)
+        return self
+
+    def with_approval_timeout(self, timeout: Duration | None) -> Self:
+        """Deny a tool call that nobody approves in this time. Raises `ConfigurationError` for a bad duration."""
+        self._host_options = attrs.evolve(self._host_options, approval_timeout=timeout)
         return self
 
     def with_output_from(self, *agents: AIAgent | Iterable[AIAgent]) -> Self:

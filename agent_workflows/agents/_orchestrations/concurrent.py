@@ -50,7 +50,8 @@ class ConcurrentWorkflowBuilder(OrchestrationBuilderBase):
         options = ChatForwardingExecutorOptions(string_message_chat_role=ChatRole.USER)
         start = per_run(ChatForwardingExecutor, _START, options)
         end = per_run(ConcurrentEnd, _END, list(team), self._aggregator)
-        builder = WorkflowBuilder(start).add_fan_out_edge(start, [AIAgentBinding(a, id=id) for id, a in team.items()])
+        agents = [AIAgentBinding(agent, self._host_options, id=id) for id, agent in team.items()]
+        builder = WorkflowBuilder(start).add_fan_out_edge(start, agents)
         for id in team:
             builder.add_chain(id, [per_run(Batcher, f"Batcher/{id}", id), end])
         return self._finish(builder, team, _END)

@@ -8,6 +8,7 @@ import attrs
 
 from agent_workflows._errors import WorkflowValidationError
 from agent_workflows._graph.context import WorkflowContext
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolBuilder
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows.agents._agent.base import AIAgent
@@ -141,7 +142,8 @@ class GroupChatWorkflowBuilder(OrchestrationBuilderBase):
     def build(self) -> Workflow:
         """Make the workflow."""
         team = make_team(self._agents, _HOST)
-        return self._finish(around(per_run(GroupChatHost, _HOST, team, self._manager_factory), team), team, _HOST)
+        host = per_run(GroupChatHost, _HOST, team, self._manager_factory, self._host_options.executor_options)
+        return self._finish(around(host, team, self._host_options), team, _HOST)
 
 
 @attrs.define
@@ -155,8 +157,8 @@ class GroupChat:
 class GroupChatHost(SerialTurnExecutor):
     saved_fields: ClassVar[tuple[str, ...]] = ("_chat", "_unheard")
 
-    def __init__(self, id: str, team: Team, manager_factory: ManagerFactory) -> None:
-        super().__init__(id)
+    def __init__(self, id: str, team: Team, manager_factory: ManagerFactory, options: ExecutorOptions | None) -> None:
+        super().__init__(id, options)
         self._team, self._manager_factory = team, manager_factory
         self._manager: GroupChatManager | None = None
         self._chat: GroupChat | None = None
@@ -184,7 +186,7 @@ class GroupChatHost(SerialTurnExecutor):
             self._unheard.append((chat.speaker, reply))
         manager.iteration_count = chat.iteration_count
         chosen: AIAgent | None = None
-        with ToolContext.keyed_by(tool_key_base(context)):  # A manager may run an agent.
+        with ToolContext.within(context, tool_key_base(context)):  # A manager may run an agent.
             over: bool = await resolved(manager.should_terminate(list(chat.history)))
             if not over:
                 await self._broadcast(manager, context)

@@ -67,7 +67,7 @@ class HandoffWorkflowBuilder(OrchestrationBuilderBase):
         self.handoff_instructions = _INSTRUCTIONS
         self._agents = as_agents([initial_agent])
         self._handoffs: list[tuple[AIAgent, AIAgent, str]] = []
-        self._options = AIAgentHostOptions(forward_incoming_messages=False)
+        self._host_options = AIAgentHostOptions(forward_incoming_messages=False)
         self._filtering = HandoffToolCallFilteringBehavior.HANDOFF_ONLY
         self._return_to_previous = False
         self._autonomy: _Autonomy | None = None
@@ -103,12 +103,12 @@ class HandoffWorkflowBuilder(OrchestrationBuilderBase):
 
     def emit_agent_response_update_events(self, emit_agent_response_update_events: bool = True) -> Self:
         """Emit update events when the turn token does not say."""
-        self._options.emit_agent_update_events = emit_agent_response_update_events
+        self._host_options.emit_agent_update_events = emit_agent_response_update_events
         return self
 
     def emit_agent_response_events(self, emit_agent_response_events: bool = True) -> Self:
         """Emit an `AgentResponseEvent` for each response."""
-        self._options.emit_agent_response_events = emit_agent_response_events
+        self._host_options.emit_agent_response_events = emit_agent_response_events
         return self
 
     def with_tool_call_filtering_behavior(self, behavior: HandoffToolCallFilteringBehavior) -> Self:
@@ -161,7 +161,7 @@ class HandoffWorkflowBuilder(OrchestrationBuilderBase):
 
         builder = WorkflowBuilder(per_run(HandoffStart, START, initial, self._return_to_previous))
         for id, agent in team.items():
-            settings = (attrs.evolve(self._options), reasons[id], self.handoff_instructions, self._filtering)
+            settings = (attrs.evolve(self._host_options), reasons[id], self.handoff_instructions, self._filtering)
             builder.bind_executor(per_run(HandoffAgent, id, agent, *settings, agent=agent))
         builder.bind_executor(per_run(HandoffEnd, END, autonomy, self._should_end))
         builder.add_fan_out_edge(START, [*(team if self._return_to_previous else [initial]), END])

@@ -77,5 +77,7 @@ class MagenticWorkflowBuilder(OrchestrationBuilderBase):
         names = [agent.name or id for id, agent in team.items()]
         if twice := [name for name in names if names.count(name) > 1]:
             raise WorkflowValidationError(f"Two participants are named {twice[0]!r}. The manager chooses by name.")
-        orchestrator = per_run(MagenticOrchestrator, _ORCHESTRATOR, team, attrs.evolve(self._settings))
-        return self._finish(around(orchestrator, team), team, _ORCHESTRATOR)
+        orchestrator = per_run(
+            MagenticOrchestrator, _ORCHESTRATOR, team, attrs.evolve(self._settings), self._host_options.executor_options
+        )
+        return self._finish(around(orchestrator, team, self._host_options), team, _ORCHESTRATOR)

@@ -6,6 +6,7 @@ import attrs
 
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.events import WorkflowWarningEvent
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolBuilder
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.session import AgentSession
@@ -62,8 +63,8 @@ class MagenticTask:
 class MagenticOrchestrator(SerialTurnExecutor):
     saved_fields: ClassVar[tuple[str, ...]] = ("_task",)
 
-    def __init__(self, id: str, team: Team, settings: MagenticSettings) -> None:
-        super().__init__(id)
+    def __init__(self, id: str, team: Team, settings: MagenticSettings, options: ExecutorOptions | None) -> None:
+        super().__init__(id, options)
         self._team, self._settings = team, settings
         self._ids = {agent.name or id: id for id, agent in team.items()}
         self._task: MagenticTask | None = None
@@ -205,7 +206,7 @@ class MagenticOrchestrator(SerialTurnExecutor):
         may_be_empty: bool = False,
     ) -> ChatMessage:
         manager = self._settings.manager
-        with ToolContext.keyed_by(f"{tool_key_base(context)}/{purpose}"):
+        with ToolContext.within(context, f"{tool_key_base(context)}/{purpose}"):
             response = await manager.run(messages, session)
         last = response.messages[-1] if response.messages else ChatMessage(ChatRole.ASSISTANT)
         if not last.text.strip() and not may_be_empty:

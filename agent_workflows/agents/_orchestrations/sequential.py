@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Self
 
+import attrs
+
 from agent_workflows._graph.builder import WorkflowBuilder
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import yields_output
@@ -10,7 +12,6 @@ from agent_workflows._graph.workflow import Workflow
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._hosting.binding import AIAgentBinding
 from agent_workflows.agents._hosting.chat_protocol import ChatProtocolExecutor
-from agent_workflows.agents._hosting.host import AIAgentHostOptions
 from agent_workflows.agents._messages.messages import ChatMessage
 from agent_workflows.agents._orchestrations.base import OrchestrationBuilderBase, as_agents, make_team, per_run
 
@@ -32,7 +33,7 @@ class SequentialWorkflowBuilder(OrchestrationBuilderBase):
     def build(self) -> Workflow:
         """Make the workflow."""
         team = make_team(self._agents, _END)
-        options = AIAgentHostOptions(forward_incoming_messages=not self._chain_only)
+        options = attrs.evolve(self._host_options, forward_incoming_messages=not self._chain_only)
         first, *rest = (AIAgentBinding(agent, options, id=id) for id, agent in team.items())
         return self._finish(WorkflowBuilder(first).add_chain(first, [*rest, per_run(SequenceEnd, _END)]), team, _END)
 
