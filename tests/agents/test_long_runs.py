@@ -175,3 +175,35 @@ async def test_an_agent_goes_on_after_a_failure_edge_took_its_failed_model_call(
         assert (len(run.pending_requests), len(team.payments)) == (1, 1)
 
     assert texts(team.prompts[-1][1]) == ["pay", "settled", "again"]
+
+
+async def test_equal_items_of_a_map_pay_under_keys_of_their_own(deploy):
+    team = Team("sequential")
+
+    def build():
+        each = bind_map(team.build(), "each")
+        return WorkflowBuilder(each).with_output_from(each).build()
+
+    async with deploy(build) as environment, await environment.run_streaming(build(), ["pay", "pay"]) as run:
+        await watch(run)
+        await run.send_responses([answer(request) for request in run.pending_requests])
+        [conversations] = outputs(await watch(run))
+
+    assert [each[-1].text for each in conversations] == ["checked", "checked"]
+    assert len(set(team.payments)) == len(team.payments) == 2
+
+
+async def test_a_failed_model_call_fails_only_its_own_item(deploy):
+    def reply(prompt):
+        if prompt[-1].text == "bad":
+            raise ChatClientError("Down.")
+        return prompt[-1].text.upper()
+
+    def build():
+        each = bind_map(ScriptedChatClient(reply).as_ai_agent(name="a"), "each", return_failures=True)
+        return WorkflowBuilder(each).with_output_from(each).build()
+
+    async with deploy(build) as environment, await environment.run_streaming(build(), ["one", "bad", "two"]) as run:
+        [(first, failure, last)] = outputs(await watch(run))
+
+    assert (first.text, failure.error.message, last.text) == ("ONE", "Down.", "TWO")
