@@ -1,12 +1,12 @@
 """Links a file's actions into an ordinary workflow."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
-from agent_workflows import ConfigurationError, Workflow, WorkflowBuilder
+from agent_workflows import ConfigurationError, Workflow, WorkflowBuilder, WorkflowValidationError
 from agent_workflows.agents import ChatMessage, ChatRole
 from agent_workflows.declarative._actions.base import Action, Block, Exit, Outcome
 from agent_workflows.declarative._actions.flow import ConditionGroup, Foreach, GotoAction
@@ -30,17 +30,26 @@ class DeclarativeWorkflowBuilder:
         workflow_file: Source,
         options: DeclarativeWorkflowOptions | None = None,
         input_transform: Callable[[Any], ChatMessage] | None = None,
+        *,
+        version: int = 1,
+        migrations: Mapping[int, Mapping[str, Any]] | None = None,
     ) -> Workflow:
         """Read a path or an open file. The workflow takes `input_type`, and also text and chat messages.
 
+        A session goes on under an edited file only with a higher `version` and a migration to it. `migrations` maps
+        each older version to the keywords of `WorkflowBuilder.with_migration`, as in `{1: {"removed": ["greet"]}}`.
+
         Raises:
             DeclarativeModelError: the file cannot be read or has mistakes, or needs what `options` do not give.
-            ConfigurationError: an argument is not valid.
+            WorkflowValidationError: the version or a migration is not valid.
+            ConfigurationError: another argument is not valid.
         """
         if not isinstance(options, DeclarativeWorkflowOptions | None) or isinstance(input_type, str | os.PathLike):
             raise ConfigurationError("Call build(input_type, workflow_file, DeclarativeWorkflowOptions(...)).")
         definition = read_definition(workflow_file, options or DeclarativeWorkflowOptions(), to_run=True)
-        return _finish(_link(definition, input_type, input_transform))
+        builder = _link(definition, input_type, input_transform).with_version(version)
+        _add_migrations(builder, {} if migrations is None else migrations)
+        return _finish(builder)
 
     @staticmethod
     def check(workflow_file: Source) -> Workflow:
@@ -58,7 +67,18 @@ def _link(definition: Definition, input_type: Any, transform: Callable[[Any], Ch
     _Linker(definition, builder).link()
     if definition.description:
         builder.with_description(definition.description)
-    return builder.with_name(definition.name)
+    return builder.with_name(definition.name).with_fingerprint(f"YAML file {definition.digest}")
+
+
+def _add_migrations(builder: WorkflowBuilder, migrations: object) -> None:
+    if not isinstance(migrations, Mapping):
+        raise WorkflowValidationError(f"migrations maps versions to keywords, as in {{1: {{}}}}, not {migrations!r}.")
+    for from_version, keywords in migrations.items():
+        if not isinstance(keywords, Mapping) or keywords.keys() - {"renamed", "removed", "edit"}:
+            raise WorkflowValidationError(
+                f"A migration is a mapping that may have 'renamed', 'removed' and 'edit', not {keywords!r}."
+            )
+        builder.with_migration(from_version, **keywords)
 
 
 def _finish(builder: WorkflowBuilder) -> Workflow:

@@ -3,9 +3,10 @@
 import attrs
 import pytest
 
-from agent_workflows import WorkflowErrorEvent, WorkflowWarningEvent, open_environment
+from agent_workflows import InProcessExecution, WorkflowErrorEvent, WorkflowWarningEvent, open_environment
 from agent_workflows.agents import FunctionCallContent, FunctionResultContent, ToolContext
 from agent_workflows.declarative import ExternalInputResponse, LocalAgentProvider
+from agent_workflows.testing import ScriptedChatClient
 from tests.declarative.playing import build, contents, follow, play
 
 REFUND = """
@@ -109,3 +110,22 @@ async def test_a_function_that_failed_is_retried_under_the_same_key(tmp_path):
         await play(bank.build(), True, environment=environment)
     first, retried, other = bank.calls
     assert first == retried != other
+
+
+async def test_a_function_and_an_agents_tool_get_the_environments_services():
+    bank, seen = Bank(), []
+
+    def refund(context: ToolContext) -> None:
+        seen.append(context.get_service(Bank))
+
+    agent = ScriptedChatClient([ScriptedChatClient.call("refund"), "Done."]).as_ai_agent(tools=[refund])
+    actions = """
+        - InvokeFunctionTool
+          functionName: refund
+          requireApproval: true
+        - InvokeAzureAgent
+          agent: {name: Clerk}
+    """
+    workflow = build(actions, LocalAgentProvider({"Clerk": agent}, functions=[refund]))
+    await play(workflow, True, environment=InProcessExecution.lockstep.with_services({Bank: bank}))
+    assert seen == [bank, bank]

@@ -131,7 +131,7 @@ class InvokeAzureAgent(Action):
         updates: list[AgentResponseUpdate] = []
         error: ErrorContent | None = None
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(ToolContext.keyed_by(visit.context.idempotency_key))
+            stack.enter_context(ToolContext.within(visit.context))
             stream = visit.provider.invoke_agent(
                 state.agent_name, version, state.conversation_id, messages or None, arguments
             )

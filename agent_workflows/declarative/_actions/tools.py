@@ -104,7 +104,7 @@ class InvokeFunctionTool(_ToolAction):
                     raise
                 await warn_of_unusable(visit, str(error))
                 return self._ask(planned)
-            with ToolContext.keyed_by(visit.context.idempotency_key), ToolContext.for_call(call):
+            with ToolContext.within(visit.context), ToolContext.for_call(call):
                 value = await function.invoke(call.arguments)
             settlement = FunctionResultContent(call.call_id, "" if value is None else value)
             messages.append(ChatMessage(ChatRole.TOOL, settlement))
