@@ -83,8 +83,8 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
             return
         if status in WAITING:
             warnings.warn(
-                f"Session {session_id!r} is {status.value}, and this starts it a second time, with new idempotency keys. "
-                "To go on where it stands, use attach.",
+                f"Session {session_id!r} is {status.value}, and this starts it a second time, "
+                "with new idempotency keys. To go on where it stands, use attach.",
                 WorkflowWarning,
                 stacklevel=4,
             )

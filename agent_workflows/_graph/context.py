@@ -181,7 +181,7 @@ class WorkflowContext(ABC):
         """For a port: send the notice along its edges, or raise if nobody gets it."""
         raise NotImplementedError
 
-    def _set_item_result(self, result: object) -> None:
+    def _set_item_result(self, result: object) -> None:  # noqa: B027
         """If this executor is the target of a map, make `result` its item's. Otherwise do nothing."""
 
     async def _offer(self, *forms: object) -> None:

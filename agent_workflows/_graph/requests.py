@@ -53,7 +53,7 @@ class RequestPort(Generic[TRequest, TResponse]):
     ) -> "RequestPort[Any, Any]":
         """Make a port. A request that has no answer after `timeout` is closed, and the port sends `RequestTimedOut`.
 
-        Raises `ProtocolError` for a type that cannot be checked at run time, and `ConfigurationError` for a bad timeout.
+        Raises `ProtocolError` for a type that cannot be checked at run time, or `ConfigurationError` for the timeout.
         """
         return RequestPort(id, request_type, response_type, timeout=timeout)
 

@@ -232,7 +232,8 @@ class DeliveryContext(WorkflowContext):
         due = to_microseconds(due_time(when, self.now(), f"The time of timer {key!r}"))
         if self.instance.protocol.route_for(message) is None:
             raise ProtocolError(
-                f"Executor {node.id!r} set timer {key!r} with a {value_type_name(message)}, which it has no handler for."
+                f"Executor {node.id!r} set timer {key!r} with a {value_type_name(message)}, "
+                "which it has no handler for."
             )
         seed, order = keys.digest(self.key_seed, f"timer/{key}"), [self.step.snapshot.step, len(writes)]
         writes[slot] = Timer(due, order, node.key, key, message, self.outgoing_trace, seed)

@@ -1,8 +1,8 @@
 """Idempotency keys. A key is a digest of the session's branch and a seed, so each branch has keys of its own.
 
-A message's seed is its position in the run, unless its envelope carries one. Input from outside has a random seed, since
-other input may take its position if its superstep never commits. Timers and items have seeds made from that of the
-message that began them, and a migration writes down the seeds of the messages that it may move.
+A message's seed is its position in the run, unless its envelope carries one. Input from outside has a random seed,
+since other input may take its position if its superstep never commits. Timers and items have seeds made from that of
+the message that began them, and a migration writes down the seeds of the messages that it may move.
 """
 
 import os

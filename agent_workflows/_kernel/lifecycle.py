@@ -1,7 +1,7 @@
 """A session's life: its status, and what each command does to it. No I/O, and no other code decides any of this.
 
-A driver keeps one `SessionState`, in memory or in a row. It tells the state what the snapshot has left, applies a command,
-stores the result, and works while the status is RUNNING.
+A driver keeps one `SessionState`, in memory or in a row. It tells the state what the snapshot has left, applies a
+command, stores the result, and works while the status is RUNNING.
 
                 NEW      RUNNING  PAUSED   SLEEPING IDLE     HALTED   FAILED   CANCELLED
     START       NEW      busy     busy     busy     NEW      busy     NEW      NEW
@@ -16,9 +16,9 @@ stores the result, and works while the status is RUNNING.
     EDIT        unfit    busy     as left  as left  as left  held     .        ended
     CANCEL      CANCELLED, whatever it was
 
-`.` changes nothing. `busy`, `ended` and `unfit` are refusals. `as left` is the first of these that applies: RUNNING with
-messages or input, PAUSED with requests, SLEEPING with timers, IDLE. `held` is HALTED if anything is
-left that would move the session without a caller, and otherwise `as left`.
+`.` changes nothing. `busy`, `ended` and `unfit` are refusals. `as left` is the first of these that applies: RUNNING
+with messages or input, PAUSED with requests, SLEEPING with timers, IDLE. `held` is HALTED if anything is left that
+would move the session without a caller, and otherwise `as left`.
 """
 
 import enum
@@ -170,7 +170,7 @@ class SessionState:
     def open_step(self, now: int) -> int | None:
         """The next superstep takes all input. Returns the time whose timers and deadlines it fires too, if any.
 
-        They wait until the input that came by then has been worked off, so that an escalation overtakes no timely answer.
+        They wait until the input that came by then has been worked off, lest an escalation overtake a timely answer.
         """
         due, since, self.input_since = self.wakes_at, self.input_since, None
         waits = due is None or due > now or self.has_messages or (since is not None and since <= due)

@@ -1,15 +1,15 @@
 """Runs the deliveries of one superstep side by side, within the bounds of their maps."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextvars import Context, copy_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 
 from agent_workflows._kernel.topology import Node
 
-Deliver = Callable[[Node], Awaitable[object]]
+Deliver = Callable[[Node], Coroutine[Any, Any, None]]
 
 
 class ItemQueue(NamedTuple):

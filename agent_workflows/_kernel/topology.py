@@ -1,8 +1,8 @@
 """A workflow and all its sub-workflows, flattened into nodes that the kernel can look up by key.
 
-A key is an escaped id after the key of its sub-workflow: `child/check`. The graph inside a map is there once as a template,
-`lines/check`, which never runs, and once more for each item: `lines/%#3-0/17/check` is in item 17 of the list that
-`lines` was given first in superstep 3. No escaped id has `%#` in it.
+A key is an escaped id after the key of its sub-workflow: `child/check`. The graph inside a map is there once as a
+template, `lines/check`, which never runs, and once more for each item: `lines/%#3-0/17/check` is in item 17 of the list
+that `lines` was given first in superstep 3. No escaped id has `%#` in it.
 """
 
 import copy

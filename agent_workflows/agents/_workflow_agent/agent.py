@@ -17,13 +17,13 @@ from agent_workflows._errors import (
     UnknownRequestError,
 )
 from agent_workflows._execution.environment import ExecutionEnvironment
-from agent_workflows._execution.handle import RunStatus
 from agent_workflows._execution.in_process import InProcessExecution, InProcessExecutionEnvironment
 from agent_workflows._execution.runs import StreamingRun
 from agent_workflows._graph.events import WorkflowErrorEvent
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._json_values import JsonValueError, from_json, to_json
+from agent_workflows._kernel.lifecycle import RunStatus
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.options import AgentRunOptions
 from agent_workflows.agents._agent.session import AgentSession, session_from_json, session_to_json
