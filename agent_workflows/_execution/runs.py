@@ -307,6 +307,8 @@ class Run(CheckpointableRunBase):
             before = len(self._events)
             async for event in _Watch(self._handle, block=False):
                 self._events.append(event)
+            # The caller's cancellation may have reached only the handlers, and so have ended the watch.
+            await anyio.lowlevel.checkpoint_if_cancelled()
         return len(self._events) > before
 
     async def evaluate(

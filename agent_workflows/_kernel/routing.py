@@ -98,6 +98,8 @@ async def _has_use_for(step: Step, node: Node, message: object) -> bool:
     if instance.port is None:
         found = instance.protocol.route_for(message)
         return found is not None and found.typed
+    if type(message) in NOTICES:
+        return False
     if type(message) is ExternalResponse:
         return message.port_info.port_id == node.id
     return (type(message) is ExternalRequest and instance.port.allow_wrapped) or instance.port._accepts_input(message)
