@@ -3,8 +3,8 @@ import functools
 
 import pytest
 
-from agent_workflows import InProcessExecution, WorkflowBuilder
-from tests.engine.parts import events_of, failure, fork, line, mapping, node, outputs, outputs_of, watch
+from agent_workflows import InProcessExecution, SuperStepCompletedEvent, WorkflowBuilder
+from tests.engine.parts import events_of, failure, fork, line, mapping, node, of_type, outputs, outputs_of, watch
 
 
 def writing(id, value, scope="shared"):
@@ -162,3 +162,15 @@ async def test_reading_a_cached_property_is_not_a_write(deploy, change):
         assert failure(await events_of(deploy, build, 1)).startswith("StateConflictError")
     else:
         assert await outputs_of(deploy, build, 1) == [3, 3]
+
+
+@pytest.mark.parametrize(("nested", "expected"), [(False, True), (True, False)])
+async def test_a_sub_workflows_write_is_not_its_parents_state_update(nested, expected):
+    async def write(message, context):
+        await context.queue_state_update("key", message)
+
+    workflow = line(node("write", write)).build()
+    workflow = line(workflow.bind_as_executor("child")).build() if nested else workflow
+    async with await InProcessExecution.run(workflow, "value") as run:
+        (step,) = of_type(run.outgoing_events, SuperStepCompletedEvent)
+    assert step.completion_info.state_updated is expected

@@ -140,7 +140,7 @@ class Step:
             "instantiated": sorted(path[0] for path in world.created - known if len(path) == 1),
             "pending_messages": bool(world.inbox),
             "pending_requests": bool(world.pending or world.carried),
-            "state_updated": any(self.writes.values()) or saves,
+            "state_updated": any(written for path, written in self.writes.items() if len(path) == 1) or saves,
         }
         self.events.append(event("SuperStepCompleted", None, info, world.step, self.checkpointing))
         world.step += 1
