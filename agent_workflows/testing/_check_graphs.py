@@ -6,14 +6,17 @@ import anyio
 
 from agent_workflows import (
     Executor,
+    ExecutorFailure,
     ExecutorOptions,
     RequestPort,
+    RequestTimedOut,
     RetryPolicy,
     Workflow,
     WorkflowBuilder,
     WorkflowContext,
     WorkflowEvent,
     bind_as_executor,
+    bind_map,
     sends_message,
     yields_output,
 )
@@ -83,6 +86,44 @@ def joining() -> Workflow:
     return builder.add_fan_in_barrier_edge([short, child], join, collect=True).with_output_from(join).build()
 
 
+async def _alarm(message: float | str, context: WorkflowContext) -> str | None:
+    if isinstance(message, str):
+        return message
+    for key in ("first", "cancelled", "second"):
+        await context.set_timer(key, key, message)
+    await context.cancel_timer("cancelled")
+    return None
+
+
+def sleeping() -> Workflow:
+    """Yields the keys of two timers, as many seconds after its input as that says."""
+    alarm = bind_as_executor(_alarm, "alarm")
+    return WorkflowBuilder(alarm).with_output_from(alarm).build()
+
+
+async def _lapse(message: int | RequestTimedOut) -> str:
+    return type(message).__name__
+
+
+def hurrying() -> Workflow:
+    port, lapse = RequestPort.create(int, int, "hurry", timeout=0.05), bind_as_executor(_lapse, "lapse")
+    return WorkflowBuilder(port).add_edge(port, lapse).with_output_from(lapse).build()
+
+
+async def _share(message: int) -> int:
+    return 12 // message
+
+
+async def _rescue(message: ExecutorFailure) -> list[object]:
+    return [each.error.type_name if isinstance(each, ExecutorFailure) else each for each in message.results or ()]
+
+
+def dividing() -> Workflow:
+    """A map that divides 12 by each item, and a failure edge from it."""
+    shares, rescue = bind_map(bind_as_executor(_share, "share"), "shares"), bind_as_executor(_rescue, "rescue")
+    return WorkflowBuilder(shares).add_failure_edge(shares, rescue).with_output_from(shares, rescue).build()
+
+
 def acting(name: str, act: Callable[[str, WorkflowContext], bool], options: ExecutorOptions | None = None) -> Workflow:
     """Its second step writes state, waits for ever if `act` says so, and yields how often it has written."""
 
@@ -110,7 +151,7 @@ class Graphs:
         self.keys: dict[str, list[str]] = {}
 
     def factories(self) -> list[Callable[[], Workflow]]:
-        return [countdown, endless, branching, joining, self.plain, self.guarded]
+        return [countdown, endless, branching, joining, sleeping, hurrying, dividing, self.plain, self.guarded]
 
     def plain(self) -> Workflow:
         return acting("plain", self._act)

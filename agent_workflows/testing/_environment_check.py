@@ -18,6 +18,8 @@ from agent_workflows import (
     MaxSuperstepsError,
     RemoteError,
     RequestAlreadyAnsweredError,
+    RequestClosedError,
+    RequestClosedEvent,
     RequestInfoEvent,
     RunStatus,
     StaleCheckpointError,
@@ -29,7 +31,17 @@ from agent_workflows import (
     WorkflowEvent,
     WorkflowOutputEvent,
 )
-from agent_workflows.testing._check_graphs import CheckedEvent, Graphs, branching, countdown, endless, joining
+from agent_workflows.testing._check_graphs import (
+    CheckedEvent,
+    Graphs,
+    branching,
+    countdown,
+    dividing,
+    endless,
+    hurrying,
+    joining,
+    sleeping,
+)
 
 _Factory: TypeAlias = Callable[[list[Callable[[], Workflow]]], AbstractAsyncContextManager[ExecutionEnvironment]]
 _Check: TypeAlias = Callable[[ExecutionEnvironment, Graphs], Awaitable[None]]
@@ -43,7 +55,8 @@ async def check_environment(factory: _Factory) -> None:
 
     `factory` is called once, with a list of workflow factories, and returns an environment that has checkpoints and
     runs handlers in this process: `lambda workflows: open_environment(url, workflows)`. The check enters and leaves it.
-    Its sessions have new ids, and stay in the store. Crashes and other processes are not checked.
+    Its sessions have new ids, and stay in the store. It must be on the real clock.
+    Crashes and other processes are not checked.
     """
     graphs, failure = Graphs(), None
     async with factory(graphs.factories()) as environment:
@@ -211,6 +224,35 @@ async def _limit(environment: ExecutionEnvironment, graphs: Graphs) -> None:
     for input, errors in ((2, []), (3, [MaxSuperstepsError.__name__])):
         async with await environment.run(endless(), input) as run:
             _expect(_errors(run.outgoing_events), errors, f"Errors after {input + 1} steps of at most 3")
+
+
+@_promise("a sleeping session keeps its timers, and they fire in order")
+async def _timers(environment: ExecutionEnvironment, graphs: Graphs) -> None:
+    async with await environment.run(sleeping(), 86_400) as run:
+        _expect(await run.get_status(), RunStatus.SLEEPING, "Status")
+    async with await environment.attach(sleeping(), run.session_id) as again:
+        _expect([timer.key for timer in again.pending_timers], ["first", "second"], "Timers after attaching")
+        await again.try_send_message(0.05)
+        _expect(_data([event async for event in again.watch_stream()]), ["first", "second"], "Outputs")
+        _expect((await again.get_status(), again.pending_timers), (RunStatus.IDLE, []), "The run")
+
+
+@_promise("a request times out once, and then takes no answer")
+async def _deadline(environment: ExecutionEnvironment, graphs: Graphs) -> None:
+    async with await environment.run_streaming(hurrying(), 1) as run:
+        events = [event async for event in run.watch_stream()]
+        (request,) = _data(events, RequestInfoEvent)
+        _expect(_data(events, RequestClosedEvent), [request], "Closed requests")
+        _expect(_data(events), ["RequestTimedOut"], "Outputs")
+        with _refused(RequestClosedError, "A late answer"):
+            await run.send_response(request.create_response(5))
+
+
+@_promise("a map keeps its items' order, and a failure edge takes its failure")
+async def _map(environment: ExecutionEnvironment, graphs: Graphs) -> None:
+    for items, results in (([1, 2, 3], [12, 6, 4]), ([1, 0, 3], [12, "ZeroDivisionError", 4])):
+        async with await environment.run(dividing(), items) as run:
+            _expect((_data(run.outgoing_events), _errors(run.outgoing_events)), ([results], []), "Outputs and errors")
 
 
 @_promise("an owner finds nobody else's sessions")
