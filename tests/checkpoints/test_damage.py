@@ -21,7 +21,7 @@ from tests.checkpoints.flows import count_down, countdown, edit_json, finish, ke
 
 
 def newer_msgpack(data):
-    rest = struct.pack(">H", 2) + data[10:]
+    rest = struct.pack(">H", 3) + data[10:]
     return data[:4] + struct.pack(">I", zlib.crc32(rest)) + rest
 
 
@@ -32,12 +32,12 @@ def newer_msgpack(data):
         ("create_json", lambda d: d.replace(b'"step":', b'"step";'), CheckpointCorruptError, "is not valid JSON"),
         ("create_json", lambda d: d[:-20], CheckpointCorruptError, "truncated"),
         ("create_json", lambda d: d.replace(b"hello", b"hallo"), CheckpointCorruptError, "checksum"),
-        ("create_json", lambda d: d.replace(b'"format": 1', b'"format": 2'), CheckpointVersionError, "newer format"),
+        ("create_json", lambda d: d.replace(b'"format": 2', b'"format": 3'), CheckpointVersionError, "newer format"),
         ("create_json", lambda d: edit_json(d, dict.clear), CheckpointCorruptError, "not a checkpoint"),
         ("create", lambda d: b"", CheckpointCorruptError, "truncated"),
         ("create", lambda d: d[:-20], CheckpointCorruptError, "truncated"),
         ("create", lambda d: d.replace(b"hello", b"hallo"), CheckpointCorruptError, "checksum"),
-        ("create", newer_msgpack, CheckpointVersionError, "newer format version 2"),
+        ("create", newer_msgpack, CheckpointVersionError, "newer format version 3"),
     ],
 )
 async def test_the_error_says_which_damage_and_which_checkpoint(store, form, spoil, kind, words):
