@@ -34,6 +34,8 @@ from agent_workflows._kernel.rows import (
     ANSWERS,
     CREATED,
     KNOWN_KINDS,
+    LISTS,
+    PAUSES,
     REQUESTS,
     STATE_KINDS,
     TIMERS,
@@ -45,6 +47,7 @@ from agent_workflows._kernel.rows import (
     stored_row,
 )
 from agent_workflows._kernel.snapshot import Snapshot
+from agent_workflows._kernel.timers import leftovers_of, pending_timers
 from agent_workflows._kernel.topology import Topology, template_of
 
 INBOX: Slot = (("run",), "inbox")
@@ -156,8 +159,8 @@ class History:
             raise version_mismatch(stored.name, stored.version, self._version)
         with well_formed(stored.name):
             differences = differences_between(stored.trees[GRAPH], self._signature, self._registry)
+            advice = differences and advice_on(stored.trees[GRAPH], self._signature, self._version)
         if differences:
-            advice = advice_on(stored.trees[GRAPH], self._signature, self._version)
             raise CheckpointMismatchError(f"{stored.name} was made by a different graph: {differences}. {advice}")
         if not stored.rows(CREATED).keys() <= self._topology.nodes.keys():
             raise wire.damaged(stored.name, "it names an executor that is not in its graph")
@@ -179,11 +182,15 @@ class History:
 
     def _check_addresses(self, snapshot: Snapshot) -> None:
         keys = [each.target for each in snapshot.inbox] + [each.asker for each in snapshot.table(REQUESTS).values()]
-        keys += [each.executor for each in snapshot.table(TIMERS).values()]
+        keys += [each.executor_id for each in pending_timers(snapshot)]
+        keys += [each.map if isinstance(each.items, list) else "" for each in snapshot.table(LISTS).values()]
         if not self._topology.nodes.keys() >= set(map(template_of, keys)):
-            raise ValueError("a message or request names an executor that is not in the graph")
+            raise ValueError("a message, request, timer or list names an executor that is not in the graph")
         if {request.request_id for request in snapshot.pending_requests()} != snapshot.table(REQUESTS).keys():
             raise ValueError("a request is listed under another id")
+        times = [*snapshot.table(PAUSES).values(), leftovers_of(snapshot).wakes_at or 0]
+        if any(type(each) is not int for each in times):
+            raise ValueError("a time or a step is not a whole number")
 
     def check_savable(self, value: object, what: str) -> None:
         try:

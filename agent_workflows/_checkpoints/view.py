@@ -26,7 +26,7 @@ from agent_workflows._kernel.rows import (
     Table,
     named_row,
 )
-from agent_workflows._kernel.topology import template_of
+from agent_workflows._kernel.topology import item_path_of, template_of
 from agent_workflows._times import from_microseconds
 
 
@@ -34,7 +34,8 @@ from agent_workflows._times import from_microseconds
 class CheckpointView:
     """A copy of what one checkpoint holds. All from `state` on is data for `json.dumps`.
 
-    An executor inside a sub-workflow is named `"sub-workflow/executor"`, and so is a scope.
+    An executor inside a sub-workflow is named `"sub-workflow/executor"`, and so is a scope. A message, request,
+    timer or list inside a map also has an `item_path`. An item's state is under a name that holds its list and index.
     An object is a dict with its class's name under `"$type"`.
     """
 
@@ -102,12 +103,11 @@ def sections(stored: Stored) -> dict[str, Tree]:
     """The parts of a view, still as trees, so that a diff sees what showing them leaves out."""
     graph = stored.trees[GRAPH]
     envelopes = [Envelope(*each) for each in stored.trees[INBOX]] + list(_rows(stored, DEFERRED).values())
-    messages = [_dict(source=each.source, target=each.target, message=each.message) for each in envelopes]
     return {
         "state": _state(stored, "own"),
         "shared_state": _state(stored, "shared"),
         "fields": _state(stored, "fields"),
-        "messages": messages,
+        "messages": [*map(_message, envelopes)],
         "barriers": _barriers(stored),
         "requests": _requests(stored),
         "answers": _sorted({id: [row.data for row in rows] for id, rows in _rows(stored, ANSWERS).items()}),
@@ -125,12 +125,22 @@ def _rows(stored: Stored, table: Table) -> dict[str, Any]:
     return {key: named_row(table, tree) for key, tree in stored.rows(table).items()}
 
 
+def _in_item(key: str) -> dict[str, Tree]:
+    path = item_path_of(key)
+    return {"item_path": path} if path else {}
+
+
+def _message(envelope: Envelope) -> Tree:
+    source, target = envelope.source and template_of(envelope.source), template_of(envelope.target)
+    return _dict(source=source, target=target, message=envelope.message, **_in_item(envelope.target))
+
+
 def _timers(stored: Stored) -> Tree:
     found = {}
-    for key, timer in sorted(_rows(stored, TIMERS).items(), key=lambda item: _number(item[1].due)):
-        due_at = from_microseconds(_number(timer.due)).isoformat()
+    for key, timer in sorted(_rows(stored, TIMERS).items(), key=lambda item: (_number(item[1].due), item[1].order)):
+        due_at, executor = from_microseconds(_number(timer.due)).isoformat(), template_of(timer.executor)
         found[key.removeprefix("//")] = _dict(
-            key=timer.key, executor=timer.executor, due_at=due_at, message=timer.message
+            key=timer.key, executor=executor, due_at=due_at, message=timer.message, **_in_item(timer.executor)
         )
     return _dict(found)
 
@@ -144,11 +154,17 @@ def _maps(stored: Stored) -> Tree:
     for key, opened in _rows(stored, LISTS).items():
         failures = {str(row.item): row.failure for row in _rows(stored, ("failures", key)).values()}
         results = _dict(stored.rows(("results", key)))
-        found[key] = _dict(map=template_of(opened.map), items=opened.items, results=results, failures=_dict(failures))
+        found[key] = _dict(
+            map=template_of(opened.map),
+            items=opened.items,
+            results=results,
+            failures=_dict(failures),
+            **_in_item(opened.map),
+        )
     return _sorted(found)
 
 
-def _dict(items: Mapping[str, Tree] | None = None, **named: Tree) -> Tree:
+def _dict(items: Mapping[str, Tree] | None = None, /, **named: Tree) -> Tree:
     return {"$dict": [[key, value] for key, value in (items or named).items()]}
 
 
@@ -189,11 +205,12 @@ def _requests(stored: Stored) -> Tree:
         found[id] = _dict(
             request_id=id,
             port_id=port_id,
-            executor=executor,
+            executor=template_of(executor),
             request_type=request_type,
             response_type=response_type,
             data=request["data"],
             **deadline,
+            **_in_item(executor),
         )
     return _dict(found)
 

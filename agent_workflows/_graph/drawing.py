@@ -24,20 +24,21 @@ def to_dot(workflow: Workflow) -> str:
 def _draw(workflow: Workflow, pen: "_Mermaid | _Dot") -> str:
     lines = list(pen.opening)
     # Not recursive, because sub-workflows nest to any depth. None closes a sub-workflow's frame.
-    waiting: list[tuple[Path, Workflow | None]] = [((), workflow)]
+    waiting: list[tuple[Path, str, Workflow | None]] = [((), "", workflow)]
     while waiting:
-        path, current = waiting.pop()
+        path, kind, current = waiting.pop()
         indent = "  " * len(path)
         if current is None:
             lines.append(indent + pen.frame_end)
             continue
         if path:
-            lines += [indent + line for line in pen.frame(path)]
-            waiting.append((path, None))
+            lines += [indent + line for line in pen.frame(path, kind)]
+            waiting.append((path, kind, None))
         lines += [line and f"{indent}  {line}" for line in _graph_lines(current, path, pen)]
         for id, binding in reversed(current.reflect_executors().items()):
             if binding._inner is not None:
-                waiting.append(((*path, id), binding._inner))
+                kind = "map" if isinstance(binding, MapBinding) else "sub-workflow"
+                waiting.append(((*path, id), kind, binding._inner))
     return "\n".join([*lines, *pen.closing])
 
 
@@ -119,9 +120,9 @@ class _Dot(_Names):
     def new_name(self, path: Path) -> str:
         return f'"{self.unique(self._text("/".join(path)))}"'
 
-    def frame(self, path: Path) -> list[str]:
+    def frame(self, path: Path, kind: str) -> list[str]:
         name = self.unique(f"cluster_{_digest('/'.join(path))}")
-        return [f"subgraph {name} {{", f'  label="sub-workflow: {self._text(path[-1])}";', "  style=dashed;"]
+        return [f"subgraph {name} {{", f'  label="{kind}: {self._text(path[-1])}";', "  style=dashed;"]
 
     def node(self, name: str, id: str, is_start: bool) -> str:
         if is_start:
@@ -163,8 +164,8 @@ class _Mermaid(_Names):
         name = re.sub(r"[^A-Za-z0-9_]+", "_", "/".join(path)).strip("_")
         return self.unique(f"n_{name}_" if _RESERVED.fullmatch(name) else name)
 
-    def frame(self, path: Path) -> list[str]:
-        return [f'subgraph {self.new_name(("cluster", *path))}["sub-workflow: {self._text(path[-1])}"]']
+    def frame(self, path: Path, kind: str) -> list[str]:
+        return [f'subgraph {self.new_name(("cluster", *path))}["{kind}: {self._text(path[-1])}"]']
 
     def node(self, name: str, id: str, is_start: bool) -> str:
         return f'{name}["{self._text(id)} (Start)"];' if is_start else f'{name}["{self._text(id)}"];'

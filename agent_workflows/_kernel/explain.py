@@ -29,7 +29,8 @@ def explain(runtime: Runtime, snapshot: Snapshot) -> list[str]:
     for key, opened in islice(snapshot.table(LISTS).items(), _MAX_LINES_OF_A_KIND):
         done, failed = (len(snapshot.table((kind, key))) for kind in ("results", "failures"))
         lines.append(
-            f"Map {template_of(opened.map)!r} has {done} results and {failed} failures of {len(opened.items)} items."
+            f"Map {template_of(opened.map)!r} is working on a list of {len(opened.items)} "
+            f"(results so far: {done}, failures: {failed})."
         )
     for timer in pending_timers(snapshot)[:_MAX_LINES_OF_A_KIND]:
         lines.append(f"Timer {timer.key!r} of executor {timer.executor_id!r} is due at {timer.due_at.isoformat()}.")

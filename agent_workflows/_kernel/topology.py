@@ -34,6 +34,10 @@ def item_parts_of(key: str) -> str:
     return "".join(part[0] for part in _ITEM_PART.finditer(key)) if "%#" in key else ""
 
 
+def item_path_of(key: str) -> list[int]:
+    return [int(part[3]) for part in _ITEM_PART.finditer(key) if part[3]]
+
+
 def lists_around(key: str) -> list[str]:
     return [key[: part.end(2)] for part in _ITEM_PART.finditer(key)] if "%#" in key else []
 
