@@ -186,7 +186,7 @@ class History:
         keys += [each.map if isinstance(each.items, list) else "" for each in snapshot.table(LISTS).values()]
         if not self._topology.nodes.keys() >= set(map(template_of, keys)):
             raise ValueError("a message, request, timer or list names an executor that is not in the graph")
-        if {request.request_id for request in snapshot.pending_requests()} != snapshot.table(REQUESTS).keys():
+        if {each.request_id for each in snapshot.pending_requests() if each.port_info.port_id} != snapshot.table(REQUESTS).keys():
             raise ValueError("a request is listed under another id")
         times = [*snapshot.table(PAUSES).values(), leftovers_of(snapshot).wakes_at or 0]
         if any(type(each) is not int for each in times):
