@@ -1,0 +1,247 @@
+"""A checkpoint becomes the content of its child: migrated to the runtime's workflow, edited, or both."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import attrs
+
+from agent_workflows._checkpoints.decoder import Decoder
+from agent_workflows._checkpoints.history import GRAPH, History, Stored, well_formed
+from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._checkpoints.signature import signature_of, version_mismatch
+from agent_workflows._checkpoints.wire import to_msgpack
+from agent_workflows._errors import CheckpointMismatchError, ConfigurationError, text_of
+from agent_workflows._graph.annotations import is_async
+from agent_workflows._graph.events import RequestClosedEvent
+from agent_workflows._graph.requests import RequestPortInfo
+from agent_workflows._graph.versions import Migration
+from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.admit import Arrivals, Input, admit
+from agent_workflows._kernel.keys import positional_seed
+from agent_workflows._kernel.outcome import Outcome
+from agent_workflows._kernel.rows import DEFERRED, KEY_NAMES, PAUSES, SESSION, Envelope, Slot
+from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._kernel.snapshot import Snapshot, new_branch
+from agent_workflows._kernel.topology import Topology
+from agent_workflows._kernel.values import copy_value, same_value
+from agent_workflows._migration.draft import SessionDraft, Setting
+from agent_workflows._migration.fitting import Fitting, Mail
+from agent_workflows._migration.outline import Outline, Rename, path_of
+from agent_workflows._migration.ports import PortMentions
+from agent_workflows._migration.reading import Reader
+from agent_workflows._migration.renaming import Renaming, Tables
+
+Edit = Callable[[SessionDraft], object]
+_MAX_NAMED_LOSSES = 10
+_MAX_NOTE_LENGTH = 10_000
+
+
+class Unsaved(NamedTuple):
+    """What a durable environment keeps beside a session's head."""
+
+    # What the open superstep has taken. It becomes part of the new checkpoint.
+    arrivals: Arrivals | None = None
+    # What decodes each finished delivery's outcome, by its executor's old key. Values that it touched count as writes.
+    finished: Mapping[str, Callable[[Decoder], Outcome]] = MappingProxyType({})
+    # Input that no superstep has taken. It names no executor, so it is only checked.
+    queued: Sequence[Input] = ()
+
+
+class Revision(NamedTuple):
+    # Every row counts as changed, for a new `History` to record.
+    snapshot: Snapshot
+    finished: dict[str, Outcome]
+    withdrawn: list[RequestClosedEvent]
+    # Whether an edit function ran, and so may have changed what a pause showed.
+    edited: bool
+    new_key: Rename
+
+
+def check_edit(edit: object, note: object) -> None:
+    if not callable(edit) or is_async(edit):
+        raise ConfigurationError(f"edit must be a plain function of a SessionDraft, not {edit!r}.")
+    if note is not None and (not isinstance(note, str) or len(note) > _MAX_NOTE_LENGTH):
+        raise ConfigurationError(f"A note must be text of up to {_MAX_NOTE_LENGTH:,} characters, not {note!r:.100}.")
+
+
+async def revise(
+    runtime: Runtime,
+    stored: Stored | None,
+    *,
+    version: int | None = None,
+    edit: Edit | None = None,
+    note: str | None = None,
+    unsaved: Unsaved = Unsaved(),  # noqa: B008
+) -> Revision:
+    """Stores nothing, and runs no handler. `version` is the session's, if it has no checkpoint to say so.
+
+    Raises `CheckpointMismatchError` for what would be lost, and what `edit` raises.
+    """
+    workflow = runtime.topology.workflow
+    version = stored.version if stored else version or workflow.version
+    name = stored.name if stored else f"Session {runtime.session_id!r}"
+    if not workflow._takes_over(version):
+        raise version_mismatch(name, version, workflow.version)
+    for node in workflow._derive(Topology).nodes.values():
+        if node.entry is None:
+            await runtime.instance(node)
+    if stored is not None and version == workflow.version:
+        History(workflow, runtime.owner, runtime.session_id, to_msgpack).check_graph(stored)
+
+    reviser, notes = _Reviser(runtime, stored, unsaved, is_migration=version < workflow.version), []
+    refusal = f"{name} cannot be edited so."
+    if version < workflow.version:
+        notes.append(f"Migrated from version {version} to {workflow.version}.")
+        refusal = f"{name} cannot go from version {version} to {workflow.version}."
+    for each in range(version, workflow.version):
+        try:
+            reviser.migrate(workflow._migrations[each])
+        except Exception as error:
+            is_own = isinstance(error, CheckpointMismatchError)
+            reason = error if is_own else f"The edit from version {each} raised {type(error).__name__}: {text_of(error)}"
+            raise CheckpointMismatchError(" ".join(map(str, [refusal, reason, *reviser.unreadable[:1]]))) from error
+    if edit is not None:
+        reviser.edit(edit, {})
+        notes.append(note or "Edited.")
+    return reviser.finish(" ".join(notes), refusal)
+
+
+def _outline_of(workflow: Workflow) -> Outline:
+    return Outline(signature_of(workflow._derive(Topology)))
+
+
+class _Reviser:
+    def __init__(self, runtime: Runtime, stored: Stored | None, unsaved: Unsaved, is_migration: bool) -> None:
+        workflow = runtime.topology.workflow
+        self._runtime, self._queued, self._is_stored = runtime, unsaved.queued, stored is not None
+        self._registry, self._new = workflow._derive(Registry), workflow._derive(_outline_of)
+        with well_formed(stored.name if stored else ""):
+            self._old = old = Outline(stored.trees[GRAPH]) if stored else self._new
+        self._ports = PortMentions(old)
+        self._reader = Reader(self._registry, self._ports)
+        self.unreadable = self._reader.unreadable
+        self._snapshot = snapshot = self._reader.snapshot(stored) if stored else Snapshot(new_branch(), tracked=False)
+        self._finished = {key: self._reader.outcome(key, decode) for key, decode in unsaved.finished.items()}
+        self._renamings: list[Renaming] = []
+        self._withdrawn: list[RequestClosedEvent] = []
+        self._edited = False
+        self._added_fields: set[Slot] = set()
+
+        if unsaved.arrivals is not None:
+            admit(old.as_topology(), snapshot, unsaved.arrivals)
+        self._mail = mail = Mail(is_migration)
+        self._pin_seeds()
+        mail.deferred = {each.key_seed for each in snapshot.table(DEFERRED).values()}
+        snapshot.inbox += [envelope for _, envelope in sorted(snapshot.tables.pop(DEFERRED, {}).items())]
+        mail.edgeless = {each.key_seed for each in snapshot.inbox if not old.connects(each.source, each.target)}
+        for key in old.kinds:
+            snapshot.put(KEY_NAMES, key, snapshot.table(KEY_NAMES).get(key, key))
+        # A withdrawal names its port, as a request does.
+        self._withdrawals = {
+            key: [RequestPortInfo(object, object, each.port_id) for each in outcome.withdrawals]
+            for key, outcome in self._finished.items()
+        }
+        for key, infos in self._withdrawals.items():
+            for info in infos:
+                self._ports.note(info, key)
+
+    def _pin_seeds(self) -> None:
+        snapshot, positions = self._snapshot, Counter[str]()
+        for index, envelope in enumerate(snapshot.inbox):
+            receiver = self._old.receiver_of(envelope, snapshot)
+            seed = envelope.key_seed or positional_seed(snapshot, receiver, positions[receiver], envelope.message)
+            snapshot.inbox[index] = envelope._replace(key_seed=seed)
+            positions[receiver] += 1
+            if receiver in self._finished:
+                self._mail.delivered[seed] = receiver
+
+    def _new_key(self, key: str) -> str:
+        for renaming in self._renamings:
+            key = renaming.key(key)
+        return key
+
+    def migrate(self, migration: Migration) -> None:
+        # This version may put a step in the way of a message that the version before redirected.
+        self._mail.redirected = set()
+        removed: Tables = {}
+        if self._is_stored:
+            self._renamings.append(renaming := Renaming(migration, self._new))
+            removed = renaming.apply(self._snapshot)
+            for outcome in self._finished.values():
+                renaming.apply_to_outcome(outcome)
+        if migration.edit is not None:
+            self.edit(migration.edit, removed)
+
+    def edit(self, edit: Edit, removed: Tables) -> None:
+        snapshot, mail = self._snapshot, self._mail
+        self._ports.rename(self._new_key)
+        before: dict[str | None, Envelope] = {each.key_seed: each for each in snapshot.inbox}
+        fields, written = self._fields(), self._written_by_finished()
+        values = {slot: copy_value(self._value_at(slot)) for slot in written}
+        answered = {each.request_id for each in self._queued}
+        setting = Setting(self._new, self._runtime.facilities.clock.now(), mail.delivered, answered)
+        draft = SessionDraft(snapshot, setting, removed)
+        if inspect.iscoroutine(result := edit(draft)):
+            result.close()
+            raise ConfigurationError("edit must be a plain function of a SessionDraft, and this one is async.")
+        self._withdrawn += draft._write_back()
+        self._edited = True
+        self._added_fields |= self._fields() - fields
+        for each in snapshot.inbox:
+            mail.note_edit(before.get(each.key_seed), each)
+        for slot, writer in written.items():
+            if not same_value(self._value_at(slot), values[slot]):
+                raise CheckpointMismatchError(
+                    f"The edit changes {slot[1].rpartition('//')[2]!r}, which {path_of(writer)!r} has written in the "
+                    "unfinished superstep. Edit the session once that superstep is over."
+                )
+
+    def _fields(self) -> set[Slot]:
+        return {(table, name) for table, rows in self._snapshot.tables.items() if table[0] == "fields" for name in rows}
+
+    def _value_at(self, slot: Slot) -> Any:
+        return self._snapshot.table(slot[0]).get(slot[1])
+
+    def _written_by_finished(self) -> dict[Slot, str]:
+        written: dict[Slot, str] = {}
+        for old_key, outcome in self._finished.items():
+            key = self._new_key(old_key)
+            written |= dict.fromkeys([*outcome.writes, *((("fields", key), name) for name in outcome.fields)], key)
+        return written
+
+    def finish(self, note: str, refusal: str) -> Revision:
+        snapshot = self._snapshot
+        finished = {self._new_key(key): outcome for key, outcome in self._finished.items()}
+        values = [*(row for rows in snapshot.tables.values() for row in rows.values()), *snapshot.inbox]
+        for outcome in finished.values():
+            values += [*outcome.sent, *outcome.writes.values(), outcome.fields, *outcome.requests]
+        if error := self._reader.error_in(list(each) if isinstance(each, tuple) else each for each in values):
+            raise CheckpointMismatchError(f"{refusal} {error}") from error
+
+        fitting = Fitting(self._runtime, self._old, self._new, self._new_key, self._mail)
+        self._ports.rename(self._new_key, fitting.places.ports_of)
+        for key, outcome in self._finished.items():
+            pairs = zip(outcome.withdrawals, self._withdrawals[key], strict=True)
+            outcome.withdrawals = [each._replace(port_id=info.port_id) for each, info in pairs]
+        for table, name in self._added_fields & self._fields():
+            fitting.places.check_field(table[1], name)
+        if losses := fitting.fit(snapshot, finished, self._queued):
+            more = f"; and {len(losses) - _MAX_NAMED_LOSSES} more" if losses[_MAX_NAMED_LOSSES:] else ""
+            listed = "; ".join(losses[:_MAX_NAMED_LOSSES])
+            raise CheckpointMismatchError(f"{refusal} {listed[0].upper()}{listed[1:]}{more}.")
+
+        if self._edited:
+            snapshot.clear(PAUSES)
+        snapshot.put(SESSION, "note", note)
+        snapshot.changed = {(table, key): _writer_of(table) for table, rows in snapshot.tables.items() for key in rows}
+        for event in self._withdrawn:
+            if self._reader.error_in([event.request.data]):
+                event.data = attrs.evolve(event.request, data=None)
+        return Revision(snapshot, finished, self._withdrawn, self._edited, self._new_key)
+
+
+def _writer_of(table: tuple[str, ...]) -> str:
+    return path_of(table[1]) if table[0] in ("own", "fields") else "(the edit)"
