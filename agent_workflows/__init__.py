@@ -167,6 +167,7 @@ __all__ = [
     "RunStateError",
     "RunStatus",
     "SecretString",
+    "SessionDraft",
     "StaleCheckpointError",
     "StateConflictError",
     "StateTypeError",
@@ -210,6 +211,7 @@ if TYPE_CHECKING:
     from agent_workflows._checkpoints.survey import CheckpointSummary
     from agent_workflows._checkpoints.view import CheckpointView
     from agent_workflows._graph.stateful import AggregatingExecutor, StatefulExecutor, StreamingAggregators
+    from agent_workflows._migration.draft import SessionDraft
 else:
     # These are slow to import, and many programs never use them.
     _ON_FIRST_USE = {
@@ -217,6 +219,7 @@ else:
         "CheckpointChange": "_checkpoints.changes",
         "CheckpointSummary": "_checkpoints.survey",
         "CheckpointView": "_checkpoints.view",
+        "SessionDraft": "_migration.draft",
         "StatefulExecutor": "_graph.stateful",
         "StreamingAggregators": "_graph.stateful",
     }

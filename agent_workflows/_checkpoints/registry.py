@@ -60,6 +60,7 @@ class Registry:
         # Other packages' modules that executors' modules import. They can be large, so they are searched last.
         self._imported: list[types.ModuleType] = []
         self._from_imported: set[type] = set()
+        self._may_have_lost_ports = workflow.version > 1
         self._allow(RequestPortInfo, CustomShape(RequestPortInfo, self._port_names, self._port_info))
         for each in workflow._family():
             for saved in each._types:
@@ -229,6 +230,8 @@ class Registry:
         for port in self._ports.get((request, response), ()):
             if port_id == port.id or port_id.endswith(f".{port.id}"):
                 return RequestPortInfo(port.request, port.response, port_id)
+        if self._may_have_lost_ports and request == response == type_name(object):  # as a migration leaves them
+            return RequestPortInfo(object, object, port_id)
         raise CheckpointMismatchError(
             f"The workflow has no port {port_id!r} from {request} to {response}. "
             "If a class was renamed, say so with with_types(NewName, old_names=['OldName'])."

@@ -11,7 +11,8 @@ from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import Snapshot, new_branch
 
 if TYPE_CHECKING:
-    from agent_workflows._checkpoints.history import History
+    from agent_workflows._checkpoints.history import History, Stored
+    from agent_workflows._migration.revision import Revision
 
 
 class Loaded(NamedTuple):
@@ -19,6 +20,7 @@ class Loaded(NamedTuple):
     history: "History"
     snapshot: Snapshot
     saved_branch: str
+    migration: "Revision | None" = None
 
 
 class CheckpointLine:
@@ -30,6 +32,8 @@ class CheckpointLine:
         # The checkpoint that the snapshot was last equal to, and whether a second child of it was asked for.
         self.head: CheckpointInfo | None = None
         self.forking = False
+        # What has made the snapshot from a checkpoint of an older version, until it is saved.
+        self.migration: Revision | None = None
         self._saved_branch = ""
 
     def _new_history(self) -> "History":
@@ -38,6 +42,8 @@ class CheckpointLine:
     async def load(self, checkpoint: CheckpointInfo) -> Loaded:
         """Changes nothing about the run, so that a refusal leaves it as it was."""
         stored, history = await self.log.read(checkpoint), self._new_history()
+        if stored.version != self._runtime.topology.workflow.version:
+            return await self._migrated(checkpoint, stored)
         history.check_graph(stored)
         await self._instantiate(stored.rows(CREATED))
         try:
@@ -48,6 +54,16 @@ class CheckpointLine:
             snapshot = history.load(stored)
         return Loaded(checkpoint, history, snapshot, snapshot.branch)
 
+    async def _migrated(self, checkpoint: CheckpointInfo, stored: "Stored") -> Loaded:
+        from agent_workflows._migration.revision import revise
+
+        migration = await revise(self._runtime, stored)
+        snapshot = migration.snapshot
+        changed = snapshot.changed
+        self._new_history().record(snapshot, None)  # refuses now what could not be saved later
+        snapshot.changed = changed
+        return Loaded(checkpoint, self._new_history(), snapshot, snapshot.branch, migration)
+
     async def _instantiate(self, keys: Iterable[str]) -> None:
         for node in [self._runtime.topology.nodes[key] for key in keys]:
             if node.entry is None:
@@ -55,7 +71,7 @@ class CheckpointLine:
 
     def move_to(self, loaded: Loaded, fork: bool) -> None:
         self.head, self.history, self.forking = loaded.checkpoint, loaded.history, fork
-        self._saved_branch = loaded.saved_branch
+        self._saved_branch, self.migration = loaded.saved_branch, loaded.migration
 
     async def reload(self, branch: str) -> Snapshot:
         """The snapshot as it was before the open superstep."""
@@ -78,7 +94,7 @@ class CheckpointLine:
                     f"Session {self.log.session_id!r} was deleted while this run worked on it. Start a new one."
                 ) from None
             self.head = await self.log.write(self.history.whole_record(snapshot, None), None, fork=True)
-        self.forking = False
+        self.forking, self.migration = False, None
         return self.head
 
     async def is_overtaken(self) -> bool:

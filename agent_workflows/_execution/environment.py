@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Self
 
 import anyio
 
@@ -16,6 +16,9 @@ from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.lifecycle import SessionStatus
+
+if TYPE_CHECKING:
+    from agent_workflows._migration.draft import SessionDraft
 
 
 class ExecutionEnvironment(ABC):
@@ -87,6 +90,28 @@ class ExecutionEnvironment(ABC):
         """
         raise NotImplementedError
 
+    async def edit(
+        self,
+        workflow: Workflow,
+        session_id: str,
+        edit: "Callable[[SessionDraft], object]",
+        *,
+        at: CheckpointInfo | None = None,
+        note: str | None = None,
+    ) -> CheckpointInfo:
+        """Let `edit` change a draft of the session's head, and return the new checkpoint. The history shows `note`.
+
+        A session of an older version is migrated first. Raises `StaleCheckpointError` if `at` is not the head,
+        `SessionBusyError` if the session is running, `CheckpointMismatchError` if the result does not fit the graph,
+        `CheckpointSerializationError`, or what `edit` raises. The session is then as it was.
+        """
+        from agent_workflows._migration.revision import check_edit
+
+        self._require_checkpointing()
+        check_edit(edit, note)
+        at = None if at is None else check_info(at)
+        return await self._edit(_checked(workflow), check_id(session_id, "A session id"), edit, at, note)
+
     stream = run_streaming
     open_stream = open_streaming
     resume_stream = resume_streaming
@@ -108,6 +133,16 @@ class ExecutionEnvironment(ABC):
 
     async def _before_reusing(self, session_id: str) -> None:  # noqa: B027
         """A run is about to start under an id that the caller chose."""
+
+    async def _edit(
+        self,
+        workflow: Workflow,
+        session_id: str,
+        edit: "Callable[[SessionDraft], object]",
+        at: CheckpointInfo | None,
+        note: str | None,
+    ) -> CheckpointInfo:
+        raise NotImplementedError
 
     def _require_checkpointing(self) -> None:
         if not self.is_checkpointing_enabled:

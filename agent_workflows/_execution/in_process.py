@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from agent_workflows._checkpoints.manager import CheckpointManager
 from agent_workflows._errors import CheckpointError, ConfigurationError, WorkflowWarning
@@ -17,6 +17,9 @@ from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.lifecycle import WAITING, SessionStatus
 from agent_workflows._kernel.runtime import Facilities
 from agent_workflows._times import Clock
+
+if TYPE_CHECKING:
+    from agent_workflows._migration.revision import Edit
 
 
 class InProcessExecutionEnvironment(ExecutionEnvironment):
@@ -68,6 +71,14 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
         self._require_checkpointing()
         assert self._manager is not None
         return await cancel_stored(self._manager._log(session_id), self._manager._to_bytes)
+
+    async def _edit(
+        self, workflow: Workflow, session_id: str, edit: "Edit", at: CheckpointInfo | None, note: str | None
+    ) -> CheckpointInfo:
+        from agent_workflows._migration.in_store import edit_in_store
+
+        assert self._manager is not None
+        return await edit_in_store(self._manager, self._facilities, workflow, session_id, edit, at, note)
 
     async def _before_reusing(self, session_id: str) -> None:
         if self._manager is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import anyio
 import anyio.lowlevel
@@ -31,6 +32,9 @@ from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import Snapshot, new_branch
 from agent_workflows._kernel.superstep import run_supersteps
 from agent_workflows._kernel.timers import leftovers_of
+
+if TYPE_CHECKING:
+    from agent_workflows._migration.revision import Revision
 
 
 class StepLoop(RunHandle):
@@ -107,6 +111,8 @@ class StepLoop(RunHandle):
             if self._instrument is not None:
                 self._instrument.begin(self._snapshot)
             with stretch.scope:
+                if self._line is not None and self._line.migration is not None:
+                    await self._save_migration(self._line, self._line.migration)
                 if (failure := await run_supersteps(self, self.runtime, self._snapshot)) is not None:
                     self._fail(failure)
                 finished = not stretch.scope.cancel_called
@@ -222,6 +228,14 @@ class StepLoop(RunHandle):
         self._admitted = []
         self.note_checkpoint(checkpoint)
         return checkpoint
+
+    async def _save_migration(self, line: CheckpointLine, migration: "Revision") -> None:
+        """Only now that the session has work, so that looking at it changes nothing."""
+        if migration.edited:
+            self.state.earlier_pauses = {}
+        self.state.head = (await self._save(line)).checkpoint_id
+        for event in migration.withdrawn:
+            self.events.emit(event)
 
     async def _rest(self) -> None:
         while self._stretch is not None:

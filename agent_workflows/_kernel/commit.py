@@ -136,7 +136,7 @@ def apply(topology: Topology, snapshot: Snapshot, outcomes: Sequence[Outcome]) -
     for outcome in outcomes:
         _apply_one(topology, snapshot, outcome, collecting)
     for barrier in collecting:
-        _release_if_full(snapshot, barrier, collecting[barrier])
+        release_if_full(snapshot, barrier, collecting[barrier])
 
 
 def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collecting: dict[Barrier, Envelope]) -> None:
@@ -154,7 +154,7 @@ def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collect
         if barrier.collect:
             collecting[barrier] = envelope
         else:
-            _release_if_full(snapshot, barrier, envelope)
+            release_if_full(snapshot, barrier, envelope)
     for carrier, request, port in outcome.requests:
         if carrier is None:
             order = [snapshot.step, len(snapshot.table(REQUESTS))]
@@ -195,7 +195,7 @@ def _hold(snapshot: Snapshot, barrier: Barrier, envelope: Envelope) -> None:
     snapshot.put(barrier.table, source, row, source)
 
 
-def _release_if_full(snapshot: Snapshot, barrier: Barrier, last: Envelope) -> None:
+def release_if_full(snapshot: Snapshot, barrier: Barrier, last: Envelope) -> None:
     """When every source has sent a message, release all, grouped by source in order of first arrival."""
     held, trace = snapshot.table(barrier.table), last.trace
     if len(held) < len(barrier.sources):

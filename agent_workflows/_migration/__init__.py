@@ -1,4 +1,4 @@
-"""Migrations and edits, which are one thing: a new checkpoint made from a draft of its parent, checked against the graph.
+"""Migrations and edits are one thing: a new checkpoint made from a draft of its parent, checked against the graph.
 
     revision  the one entry, `revise`, which takes the steps below in order and stores nothing
     outline   the old graph, of which only the checkpoint's signature is left
@@ -8,6 +8,6 @@
     ports     the names and types of ports, wherever a request or a response lies
     fitting   the result is put into the new graph, and `places` says what would be lost there
 
-The graphs of the versions in between are unknown, so all but the last two steps work on keys alone. Every waiting message
-has its key seed written down first. So it keeps its idempotency key wherever it moves, and the seed names it here.
+The graphs of the versions in between are unknown, so all but the last two steps work on keys alone. Every waiting
+message has its key seed written down first. So it keeps its idempotency key wherever it moves, and the seed names it.
 """

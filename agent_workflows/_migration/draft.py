@@ -27,8 +27,8 @@ from agent_workflows._kernel.rows import (
     timer_key,
 )
 from agent_workflows._kernel.snapshot import Snapshot
-from agent_workflows._kernel.topology import lists_around
-from agent_workflows._migration.outline import Outline, frame_of, in_items_of, item_path_of, path_of
+from agent_workflows._kernel.topology import item_path_of, lists_around
+from agent_workflows._migration.outline import Outline, frame_of, in_items_of, path_of
 from agent_workflows._migration.renaming import Tables, key_of
 from agent_workflows._times import Duration, check_moment, due_time, from_microseconds, to_microseconds
 
@@ -234,7 +234,8 @@ def _name_of(key: str) -> str:
 
 def _message_of(envelope: Envelope) -> DraftMessage:
     source, target = envelope.source, envelope.target
-    return DraftMessage(path_of(target), envelope.message, source and path_of(source), item_path_of(target), envelope)
+    item_path = tuple(item_path_of(target))
+    return DraftMessage(path_of(target), envelope.message, source and path_of(source), item_path, envelope)
 
 
 def _slot_of(timer: Timer) -> str:

@@ -140,9 +140,13 @@ class Fitting:
         tables = {table: snapshot.tables.pop(table) for table in list(snapshot.tables) if table[0] == "barrier"}
         keys = []
         for (_, old_key), rows in tables.items():
-            key = self._barrier_key(old_key, {source: [m.message for m in row.messages] for source, row in rows.items()})
+            key = self._barrier_key(
+                old_key, {source: [m.message for m in row.messages] for source, row in rows.items()}
+            )
             if snapshot.tables.setdefault(("barrier", key), rows) is not rows:
-                self.places.lose(f"a partly full barrier before {path_of(barrier_target(key))!r}", "two have become one")
+                self.places.lose(
+                    f"a partly full barrier before {path_of(barrier_target(key))!r}", "two have become one"
+                )
             keys.append(key)
         return keys
 
@@ -165,7 +169,9 @@ class Fitting:
 
     def _keep_books(self, snapshot: Snapshot) -> None:
         for table in BOOKKEEPING:
-            for key in [key for key in snapshot.table(table) if not self._new.kind_of(key) and key not in self._new.kinds]:
+            for key in [
+                key for key in snapshot.table(table) if not self._new.kind_of(key) and key not in self._new.kinds
+            ]:
                 snapshot.delete(table, key)
         snapshot.has_savers = any(snapshot.table(CREATED).values())
         names = snapshot.tables.pop(KEY_NAMES, {})

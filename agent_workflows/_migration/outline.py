@@ -7,7 +7,7 @@ from agent_workflows._checkpoints.signature import NODE_KINDS, Signature
 from agent_workflows._graph.requests import ExternalResponse
 from agent_workflows._kernel.rows import CARRIED, REQUESTS, Envelope, carried_key
 from agent_workflows._kernel.snapshot import Snapshot
-from agent_workflows._kernel.topology import Topology, is_inside, lists_around, template_of
+from agent_workflows._kernel.topology import Topology, is_inside, item_path_of, lists_around, template_of
 
 Rename = Callable[[str], str]
 
@@ -36,10 +36,6 @@ def _items_around(key: str) -> Iterator[tuple[str, str]]:
         yield template_of(frame_of(list_key)), "/".join(["", list_key.rpartition("/")[2], *index])
 
 
-def item_path_of(key: str) -> tuple[int, ...]:
-    return tuple(int(part.rpartition("/")[2]) for _, part in _items_around(key))
-
-
 def in_items_of(key: str, template: str, rename_map: Rename = str) -> str:
     """`template`, in the same items as `key` as far as it is in the same maps."""
     result, done = "", 0
@@ -62,7 +58,7 @@ class _Place(NamedTuple):
 
 class _Places(dict[str, _Place]):
     def __missing__(self, key: str) -> _Place:
-        return _Place(key, frame_of(key), template_of(key).split("/")[:-1], item_path_of(key))
+        return _Place(key, frame_of(key), template_of(key).split("/")[:-1], tuple(item_path_of(key)))
 
 
 class _KeysOnly(NamedTuple):

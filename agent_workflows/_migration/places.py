@@ -131,7 +131,11 @@ class Places:
     def barrier_for(self, key: str, arrived: Mapping[str, Sequence[object]], sources: Iterable[str]) -> Barrier | None:
         """The new graph's barrier for messages at the one that had `key` and `sources`."""
         target, what = self._node(barrier_target(key)), f"the partly full barrier before {_named(barrier_target(key))}"
-        found = {each: {node.key for node in each.sources} for each in self._topology.barriers.values() if each.target is target}
+        found = {
+            each: {node.key for node in each.sources}
+            for each in self._topology.barriers.values()
+            if each.target is target
+        }
         fitting = [each for each, keys in found.items() if keys >= set(map(template_of, arrived))]
         if not fitting:
             waiting = ", ".join(map(_named, arrived))
@@ -154,7 +158,9 @@ class Places:
             self.lose(f"timer {row.key!r} of {_named(row.executor)}, a {value_type_name(row.message)},", why)
         elif kind == "lists" and self._graph.kind_of(key) != "map":
             self.lose(f"the open list of map {_named(row.map)}", "there is no such map")
-        elif kind == "failures" and not getattr(getattr(self._node(where[0]), "binding", None), "return_failures", True):
+        elif kind == "failures" and not getattr(
+            getattr(self._node(where[0]), "binding", None), "return_failures", True
+        ):
             why = None if self._node(row.target) else f"there is no executor {_named(row.target)}"
             self.lose(f"the failed item {row.item} of map {_named(where[0])}", why)
 

@@ -73,7 +73,9 @@ class Renaming:
     def apply(self, snapshot: Snapshot) -> Tables:
         """Returns the state that was removed."""
         tables, snapshot.tables = snapshot.tables, {}
-        removed = {table: rows for table, rows in tables.items() if table[0] in STATE_KINDS and self._is_removed(table[1])}
+        removed = {
+            table: rows for table, rows in tables.items() if table[0] in STATE_KINDS and self._is_removed(table[1])
+        }
         origins: dict[Table, Table] = {}
         for table, key, row in self._rows_to_keep(tables, removed):
             (new_table, new_key), new_row = self.row((table, key), row)

@@ -1,11 +1,13 @@
 """A checkpoint becomes the content of its child: migrated to the runtime's workflow, edited, or both."""
 
+import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import anyio
 import attrs
 
 from agent_workflows._checkpoints.decoder import Decoder
@@ -13,8 +15,9 @@ from agent_workflows._checkpoints.history import GRAPH, History, Stored, well_fo
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.signature import signature_of, version_mismatch
 from agent_workflows._checkpoints.wire import to_msgpack
-from agent_workflows._errors import CheckpointMismatchError, ConfigurationError, text_of
+from agent_workflows._errors import CheckpointMismatchError, ConfigurationError, StaleCheckpointError, text_of
 from agent_workflows._graph.annotations import is_async
+from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import RequestClosedEvent
 from agent_workflows._graph.requests import RequestPortInfo
 from agent_workflows._graph.versions import Migration
@@ -23,7 +26,7 @@ from agent_workflows._kernel.admit import Arrivals, Input, admit
 from agent_workflows._kernel.keys import positional_seed
 from agent_workflows._kernel.outcome import Outcome
 from agent_workflows._kernel.rows import DEFERRED, KEY_NAMES, PAUSES, SESSION, Envelope, Slot
-from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._kernel.runtime import Facilities, Runtime
 from agent_workflows._kernel.snapshot import Snapshot, new_branch
 from agent_workflows._kernel.topology import Topology
 from agent_workflows._kernel.values import copy_value, same_value
@@ -67,6 +70,34 @@ def check_edit(edit: object, note: object) -> None:
         raise ConfigurationError(f"A note must be text of up to {_MAX_NOTE_LENGTH:,} characters, not {note!r:.100}.")
 
 
+def check_is_head(at: CheckpointInfo | None, head: CheckpointInfo | None) -> None:
+    if at is not None and at != head:
+        raise StaleCheckpointError(
+            f"Checkpoint {at.checkpoint_id!r} is not the session's head. Read the session again."
+        )
+
+
+@contextlib.asynccontextmanager
+async def idle_runtime(
+    workflow: Workflow, session_id: str, owner: str | None, facilities: Facilities
+) -> AsyncIterator[Runtime]:
+    """For `revise`, where no run has one."""
+    runtime = Runtime(
+        workflow._derive(Topology),
+        session_id,
+        owner,
+        facilities,
+        checkpointing=True,
+        concurrent=False,
+        on_create=workflow._derive(Registry).add_executor,
+    )
+    try:
+        yield runtime
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runtime.aclose(shared_too=False)
+
+
 async def revise(
     runtime: Runtime,
     stored: Stored | None,
@@ -101,7 +132,9 @@ async def revise(
             reviser.migrate(workflow._migrations[each])
         except Exception as error:
             is_own = isinstance(error, CheckpointMismatchError)
-            reason = error if is_own else f"The edit from version {each} raised {type(error).__name__}: {text_of(error)}"
+            reason = (
+                error if is_own else f"The edit from version {each} raised {type(error).__name__}: {text_of(error)}"
+            )
             raise CheckpointMismatchError(" ".join(map(str, [refusal, reason, *reviser.unreadable[:1]]))) from error
     if edit is not None:
         reviser.edit(edit, {})
