@@ -45,6 +45,21 @@ async def test_comments_and_line_ends_are_no_change(deploy):
     assert await said_after_a_change(deploy, build(saved_again)) == ["Order 1 costs 2", "Order 2 costs 10"]
 
 
+async def test_a_migration_takes_a_session_to_the_edited_file(deploy):
+    changed = build(DEARER, version=2, migrations={1: {}})
+    assert await said_after_a_change(deploy, changed) == ["Order 1 costs 3", "Order 2 costs 15"]
+
+
+async def test_migrations_rename_a_loop_and_its_open_question_and_edit_variables(deploy):
+    def renumber(draft):
+        draft.shared_state("Local")["Turn"] += 100
+
+    migrations = {1: {"renamed": {"ask": "ask_count", "each": "orders"}}, 2: {"edit": renumber}}
+    text = FILE.replace("id: ask", "id: ask_count").replace("id: each", "id: orders")
+    changed = build(text, version=3, migrations=migrations)
+    assert await said_after_a_change(deploy, changed) == ["Order 101 costs 2", "Order 2 costs 10"]
+
+
 @pytest.mark.parametrize(
     ("keywords", "named"),
     [
