@@ -59,9 +59,6 @@ class CheckpointLine:
 
         migration = await revise(self._runtime, stored)
         snapshot = migration.snapshot
-        changed = snapshot.changed
-        self._new_history().record(snapshot, None)  # refuses now what could not be saved later
-        snapshot.changed = changed
         return Loaded(checkpoint, self._new_history(), snapshot, snapshot.branch, migration)
 
     async def _instantiate(self, keys: Iterable[str]) -> None:

@@ -15,7 +15,13 @@ from agent_workflows._checkpoints.history import GRAPH, History, Stored, well_fo
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.signature import signature_of, version_mismatch
 from agent_workflows._checkpoints.wire import to_msgpack
-from agent_workflows._errors import CheckpointMismatchError, ConfigurationError, StaleCheckpointError, text_of
+from agent_workflows._errors import (
+    CheckpointMismatchError,
+    CheckpointSerializationError,
+    ConfigurationError,
+    StaleCheckpointError,
+    text_of,
+)
 from agent_workflows._graph.annotations import is_async
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import RequestClosedEvent
@@ -139,7 +145,20 @@ async def revise(
     if edit is not None:
         reviser.edit(edit, {})
         notes.append(note or "Edited.")
-    return reviser.finish(" ".join(notes), refusal)
+    revision = reviser.finish(" ".join(notes), refusal)
+    if edit is None:
+        _check_savable(revision.snapshot, History(workflow, runtime.owner, runtime.session_id, to_msgpack), refusal)
+    return revision
+
+
+def _check_savable(snapshot: Snapshot, history: History, refusal: str) -> None:
+    """In process, a migration is saved only once the session has work, which is too late to refuse it."""
+    changed = snapshot.changed
+    try:
+        history.record(snapshot, None)
+    except CheckpointSerializationError as error:
+        raise CheckpointMismatchError(f"{refusal} {error}") from error
+    snapshot.changed = changed
 
 
 def _outline_of(workflow: Workflow) -> Outline:

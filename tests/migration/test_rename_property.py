@@ -15,6 +15,7 @@ from agent_workflows import (
 )
 from agent_workflows._checkpoints.memory_store import InMemoryCheckpointStore
 from agent_workflows.testing import ManualClock
+from tests.engine.parts import watch
 from tests.engine.test_resume_property import SHAPES, Generator, Work, mix
 from tests.sessions.parts import START
 
@@ -48,7 +49,9 @@ class Version(Generator):
         return self.ids[self.made.total() - 1]
 
     def worker(self):
-        return self.bound("work", KeyedWork, self.random.choice(["field", "hook", "state"]), self.made["work"], self.keys)
+        return self.bound(
+            "work", KeyedWork, self.random.choice(["field", "hook", "state"]), self.made["work"], self.keys
+        )
 
     def builder(self):
         last = self.worker()
@@ -84,7 +87,7 @@ async def finish(run, clock):
     """At each pause, answers the oldest request or waits for what is due next."""
     steps, shown = [], []
     while True:
-        for event in run.new_events:
+        for event in await watch(run):
             assert not isinstance(event, WorkflowErrorEvent), event
             if isinstance(event, WorkflowOutputEvent):
                 shown.append(repr(event.data))
@@ -94,10 +97,9 @@ async def finish(run, clock):
         pending = run.pending_requests
         due = [timer.due_at for timer in run.pending_timers] + [each.expires_at for each in pending if each.expires_at]
         if pending and (pending[0].data % 2 or not due):
-            await run.resume(pending[0].create_response(mix(pending[0].data)))
+            await run.send_response(pending[0].create_response(mix(pending[0].data)))
         elif due:
             await clock.advance(min(due) - clock.now())
-            await run.resume()
         else:
             return steps
 
@@ -109,9 +111,7 @@ async def go_on_from(store, step, workflow):
     store._entry("s", step.checkpoint).has_child = False
     clock = ManualClock(step.time)
     environment = InProcessExecution.default.with_checkpointing(CheckpointManager.create(store)).with_clock(clock)
-    async with await environment.attach(workflow, "s") as streaming:
-        run = Run(streaming._handle)
-        await run.resume()
+    async with await environment.attach(workflow, "s") as run:
         return [each.outputs for each in await finish(run, clock)]
 
 
@@ -122,7 +122,7 @@ async def go_on_from(store, step, workflow):
 async def test_random_renames_at_any_checkpoint_change_no_output_and_no_key(seed):
     store, clock, keys = InMemoryCheckpointStore(), ManualClock(START), set()
     environment = InProcessExecution.default.with_checkpointing(CheckpointManager.create(store)).with_clock(clock)
-    async with await environment.run(build(seed, 1, keys), seed, "s") as run:
+    async with await environment.run_streaming(build(seed, 1, keys), seed, "s") as run:
         steps = await finish(run, clock)
     assert any(step.outputs for step in steps)
     for number, step in reversed(list(enumerate(steps))):

@@ -2,8 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 
@@ -13,11 +13,15 @@ from agent_workflows._graph.builder import WorkflowBuilder, flatten
 from agent_workflows._graph.events import OutputTag
 from agent_workflows._graph.executor import AnyExecutor
 from agent_workflows._graph.options import ExecutorOptions
+from agent_workflows._graph.versions import Migration, check_version, checked_migration
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._times import Duration
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._hosting.binding import executor_id
 from agent_workflows.agents._hosting.host import AIAgentHostOptions, Participant
+
+if TYPE_CHECKING:
+    from agent_workflows import SessionDraft
 
 T = TypeVar("T")
 
@@ -105,6 +109,8 @@ class OrchestrationBuilderBase(ABC):
     output_designations: tuple[tuple[AIAgent, OutputTag | None], ...] | None = None
     # Replaced and never changed, as builders and workflows share it.
     _host_options = AIAgentHostOptions()
+    _version = 1
+    _migrations: tuple[tuple[int, Migration], ...] = ()
 
     def with_name(self, name: str) -> Self:
         """Name the workflow. A durable environment finds a session's workflow by it."""
@@ -129,6 +135,23 @@ class OrchestrationBuilderBase(ABC):
         self._host_options = attrs.evolve(self._host_options, approval_timeout=timeout)
         return self
 
+    def with_version(self, version: int) -> Self:
+        """As `WorkflowBuilder.with_version`. A team that gains or loses a member needs a new one."""
+        self._version = check_version(version)
+        return self
+
+    def with_migration(
+        self,
+        from_version: int,
+        *,
+        renamed: Mapping[str, str] | None = None,
+        removed: Iterable[str] = (),
+        edit: "Callable[[SessionDraft], object] | None" = None,
+    ) -> Self:
+        """As `WorkflowBuilder.with_migration`."""
+        self._migrations += ((check_version(from_version), checked_migration(renamed, removed, edit)),)
+        return self
+
     def with_output_from(self, *agents: AIAgent | Iterable[AIAgent]) -> Self:
         """Make these agents the workflow's outputs, instead of the orchestration's own result."""
         return self._designate(as_agents(*agents), None)
@@ -146,6 +169,9 @@ class OrchestrationBuilderBase(ABC):
         return self
 
     def _finish(self, builder: WorkflowBuilder, team: Team, result_id: str) -> Workflow:
+        builder.with_version(self._version)
+        for version, migration in self._migrations:
+            builder.with_migration(version, **migration._asdict())
         if self.name:
             builder.with_name(self.name)
         if self.description:
