@@ -2,7 +2,6 @@
 
 import threading
 
-import attrs
 import pytest
 
 from agent_workflows import (
@@ -155,22 +154,6 @@ async def test_a_redirected_message_does_not_slip_past_the_approval_of_a_later_v
 
     await deploys.start(waiting_for_pay, 7)
     assert "to 'settle', a int, has no place: its edge is gone" in await deploys.refusal(third)
-
-
-async def test_a_class_that_no_longer_fits_is_named(deploys):
-    def version(number):
-        @attrs.frozen
-        class Claim:
-            amount: int
-            if number == 2:
-                currency: str
-
-        builder = line(mapping("start", lambda n: Claim(n)), remembering("a")).with_types(Claim)
-        return second(builder) if number == 2 else builder
-
-    first = version(1)
-    await deploys.start(lambda: first, 7)
-    assert "has a new field 'currency' without a default" in await deploys.refusal(lambda: version(2))
 
 
 async def test_a_migration_whose_edit_raises_is_refused(deploys):

@@ -6,7 +6,6 @@ import pytest
 from agent_workflows import (
     RequestClosedError,
     RequestClosedEvent,
-    RequestPort,
     RequestTimedOut,
     StaleCheckpointError,
     WorkflowBuilder,
