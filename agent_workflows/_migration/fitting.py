@@ -97,7 +97,7 @@ class Fitting:
 
     def _check_requests(self, snapshot: Snapshot, finished: Mapping[str, Outcome], queued: Sequence[Input]) -> None:
         rows: list[tuple[str, str, RequestPortInfo, ExternalRequest | None]] = [
-            (carried_request_id(key), *row) for key, row in snapshot.table(CARRIED).items()
+            (carried_request_id(key), row.asker, row.port, row.request) for key, row in snapshot.table(CARRIED).items()
         ]
         rows += [(id, row.asker, row.port, row.shown) for id, row in snapshot.table(REQUESTS).items()]
         for key, outcome in finished.items():

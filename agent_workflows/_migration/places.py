@@ -86,7 +86,7 @@ class Places:
         links = [link for link in (*source.links, *source.failure_links) if target in link.sinks] if source else []
         try:
             for link in links:
-                if link.choose is None or target in (link.sinks[index] for index in link.choose(envelope.message)):
+                if link.choose is None or target in [link.sinks[index] for index in link.choose(envelope.message)]:
                     return None
         except Exception as error:
             return f"the condition of its edge raised {type(error).__name__}: {text_of(error)}"

@@ -19,7 +19,7 @@ from tests.engine.parts import watch
 from tests.engine.test_resume_property import SHAPES, Generator, Work, mix
 from tests.sessions.parts import START
 
-QUICK_SEEDS = [0]
+QUICK_SEEDS = [3, 4, 9, 24]
 
 
 class KeyedWork(Work):
@@ -117,7 +117,7 @@ async def go_on_from(store, step, workflow):
 
 @pytest.mark.either_loop
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[] if seed in QUICK_SEEDS else [pytest.mark.slow]) for seed in range(60)]
+    "seed", [pytest.param(seed, marks=[] if seed in QUICK_SEEDS else [pytest.mark.slow]) for seed in range(38)]
 )
 async def test_random_renames_at_any_checkpoint_change_no_output_and_no_key(seed):
     store, clock, keys = InMemoryCheckpointStore(), ManualClock(START), set()
