@@ -159,12 +159,13 @@ class HandoffWorkflowBuilder(OrchestrationBuilderBase):
             reasons[id_in(team, source)][id_in(team, target)] = reason
         autonomy = self._autonomy.by_id(team) if self._autonomy else {}
 
-        builder = WorkflowBuilder(per_run(HandoffStart, START, initial, self._return_to_previous))
+        openers = list(team) if self._return_to_previous else [initial]
+        builder = WorkflowBuilder(per_run(HandoffStart, START, initial, openers))
         for id, agent in team.items():
             settings = (attrs.evolve(self._host_options), reasons[id], self.handoff_instructions, self._filtering)
             builder.bind_executor(per_run(HandoffAgent, id, agent, *settings, agent=agent))
         builder.bind_executor(per_run(HandoffEnd, END, autonomy, self._should_end))
-        builder.add_fan_out_edge(START, [*(team if self._return_to_previous else [initial]), END])
+        builder.add_fan_out_edge(START, [*openers, END])
         for id in team:
             builder.add_fan_out_edge(id, [*reasons[id], END])
         builder.add_fan_out_edge(END, [*autonomy, START])

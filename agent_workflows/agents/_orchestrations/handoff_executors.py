@@ -5,7 +5,7 @@ One executor acts at a time, so they can share the conversation in state. Each a
 
 import enum
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
 import attrs
@@ -67,9 +67,9 @@ async def _extend_conversation(messages: Iterable[ChatMessage], context: Workflo
 
 @sends_message(HandoffState | WaitingTurn)
 class HandoffStart(ChatProtocolExecutor):
-    def __init__(self, id: str, initial_id: str, return_to_previous: bool) -> None:
+    def __init__(self, id: str, initial_id: str, returns_to: Collection[str]) -> None:
         super().__init__(id, TAKES_STRINGS)
-        self._initial_id, self._return_to_previous = initial_id, return_to_previous
+        self._initial_id, self._returns_to = initial_id, returns_to
 
     async def take_turn(self, messages: list[ChatMessage], context: WorkflowContext, emit_events: bool | None) -> None:
         if await context.read_state(_BUSY, _SCOPE):
@@ -78,8 +78,9 @@ class HandoffStart(ChatProtocolExecutor):
             return
         await context.queue_state_update(_BUSY, True, _SCOPE)
         await _extend_conversation(messages, context)
-        previous = await context.read_state(_LAST_SPEAKER, _SCOPE) if self._return_to_previous else None
-        await context.send_message(HandoffState(emit_events), previous or self._initial_id)
+        previous = await context.read_state(_LAST_SPEAKER, _SCOPE)  # A new version may have no such agent.
+        speaker = previous if previous in self._returns_to else self._initial_id
+        await context.send_message(HandoffState(emit_events), speaker)
 
     @message_handler
     async def _on_waiting_turn(self, turn: WaitingTurn, context: WorkflowContext) -> None:
@@ -142,7 +143,7 @@ class HandoffAgent(AgentHost):
 
     async def _end(self, turn: AgentTurn, context: WorkflowContext) -> None:
         self._seen_count, self._unseen_results = len(await _extend_conversation(turn.reply, context)), turn.results
-        if turn.hands_off_to is None:
+        if turn.hands_off_to not in self._targets.values():  # Also one that a new version does not have.
             await context.send_message(attrs.evolve(self._state, speaker=self.id), END)
         else:
             await context.send_message(HandoffState(self._state.emit_events, self.id), turn.hands_off_to)
