@@ -150,6 +150,8 @@ class History:
             self._trees[VERSION] = workflow.version
         self._memories: dict[Slot, Memory] = {}
         self._used: dict[str, Shape] = {}
+        # The fields of each class that this line has saved, by its stored name.
+        self.classes: dict[str, Tree] = {}
         self._described = 0
         self._depth = -1
         self._chain_size = self._size_bound = self._next_weighing = 0
@@ -168,7 +170,8 @@ class History:
     def load(self, stored: Stored) -> Snapshot:
         """Executors that factories make must exist by now, as they bring classes. Takes over `stored`."""
         with well_formed(stored.name):
-            decoder = Decoder(self._registry, stored.rows(CLASSES))
+            self.classes = stored.rows(CLASSES)
+            decoder = Decoder(self._registry, dict(self.classes))
             snapshot = snapshot_of(stored, decoder)
             self._check_addresses(snapshot)
         if decoder.met_a_changed_class():
@@ -186,7 +189,9 @@ class History:
         keys += [each.map if isinstance(each.items, list) else "" for each in snapshot.table(LISTS).values()]
         if not self._topology.nodes.keys() >= set(map(template_of, keys)):
             raise ValueError("a message, request, timer or list names an executor that is not in the graph")
-        if {each.request_id for each in snapshot.pending_requests() if each.port_info.port_id} != snapshot.table(REQUESTS).keys():
+        if {each.request_id for each in snapshot.pending_requests() if each.port_info.port_id} != snapshot.table(
+            REQUESTS
+        ).keys():
             raise ValueError("a request is listed under another id")
         times = [*snapshot.table(PAUSES).values(), leftovers_of(snapshot).wakes_at or 0]
         if any(type(each) is not int for each in times):
@@ -279,7 +284,7 @@ class History:
         for name, shape in self._used.items():
             has_fields = shape.schema or isinstance(shape, PlainShape)  # whose attributes do not show what it had
             if has_fields and self._trees.get((CLASSES, name)) != shape.schema:
-                self._trees[CLASSES, name] = shape.schema
+                self._trees[CLASSES, name] = self.classes[name] = shape.schema
                 changes.append([CLASSES, name, {"set": shape.schema}])
 
 

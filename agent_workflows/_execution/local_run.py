@@ -226,7 +226,8 @@ class LocalRun(StepLoop):
         self._restoring = self._restoring or anyio.Lock()
         try:
             async with self._restoring:
-                keeps_keys = self.state.keeps_keys(checkpoint.checkpoint_id, leftovers_of(loaded.snapshot))
+                left, interrupts = leftovers_of(loaded.snapshot), self._stretch is not None
+                keeps_keys = self.state.keeps_keys(checkpoint.checkpoint_id, left, interrupts)
                 await self.cancel()
                 self.check_open()
                 self.events.clear()

@@ -227,13 +227,14 @@ class SessionState:
 
     # Questions
 
-    def keeps_keys(self, checkpoint_id: str, left: Leftovers) -> bool:
+    def keeps_keys(self, checkpoint_id: str, left: Leftovers, interrupts: bool = False) -> bool:
         """Whether restoring that checkpoint keeps the idempotency keys, as no superstep that took effect runs again.
 
-        What the handlers of an unfinished superstep have paid must not be paid again. But who cancels wants none of it.
+        What the handlers of an unfinished superstep have paid must not be paid again. But who cancels wants none of it,
+        and neither does who `interrupts` a superstep that is being worked on.
         """
         has_work = left.has_messages or left.wakes_at is not None
-        return checkpoint_id == self.head and has_work and self.status is not CANCELLED
+        return checkpoint_id == self.head and has_work and self.status is not CANCELLED and not interrupts
 
     def run_status(self, has_requests: bool, is_driven: bool = True, has_begun: bool = True) -> RunStatus:
         """A run that nothing drives, in lockstep or outside its block, has work but is not running."""

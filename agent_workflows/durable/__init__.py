@@ -1,21 +1,25 @@
 """Environments whose sessions outlive their process. The Temporal one is in `agent_workflows.durable.temporal`."""
 
+from agent_workflows._errors import SessionBusyError
+from agent_workflows._kernel.lifecycle import SessionStatus
 from agent_workflows.durable._environment import DurableExecutionEnvironment
 from agent_workflows.durable._errors import (
     EventsPrunedError,
     ServerUnreachableError,
-    SessionBusyError,
     SessionChangedError,
     WorkerLostError,
 )
 from agent_workflows.durable._events import InputSubmittedEvent
-from agent_workflows.durable._session_info import SessionInfo, SessionStatus
-from agent_workflows.durable._sqlite import SqliteExecutionEnvironment
+from agent_workflows.durable._leases import PostgresExecutionEnvironment, SqliteExecutionEnvironment
+from agent_workflows.durable._session_info import OpenRequest, SessionInfo
+from agent_workflows.durable._urls import open_durable_environment
 
 __all__ = [
     "DurableExecutionEnvironment",
     "EventsPrunedError",
     "InputSubmittedEvent",
+    "OpenRequest",
+    "PostgresExecutionEnvironment",
     "ServerUnreachableError",
     "SessionBusyError",
     "SessionChangedError",
@@ -23,4 +27,5 @@ __all__ = [
     "SessionStatus",
     "SqliteExecutionEnvironment",
     "WorkerLostError",
+    "open_durable_environment",
 ]

@@ -1,17 +1,23 @@
-"""The workflows that an environment may run, by name."""
+"""The workflows that an environment may run, by name and version."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from agent_workflows._checkpoints import wire
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._checkpoints.signature import signature_of
-from agent_workflows._errors import ConfigurationError
+from agent_workflows._checkpoints.signature import signature_of, without_class_names
+from agent_workflows._errors import CheckpointMismatchError, ConfigurationError
 from agent_workflows._graph.bindings import ExecutorInstanceBinding
+from agent_workflows._graph.builder import WorkflowBuilder
 from agent_workflows._graph.executor import AnyExecutor, overrides
+from agent_workflows._graph.requests import RequestPort
 from agent_workflows._graph.workflow import Workflow
-from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._kernel.runtime import Facilities, Runtime
 from agent_workflows._kernel.topology import Topology
+from agent_workflows._sql.connection import encode_text
+from agent_workflows.durable._storage.sessions import Session
 
 Factory = Callable[[], Workflow]
 
@@ -20,9 +26,25 @@ def name_of(workflow: Workflow) -> str:
     return workflow.name or workflow.start_executor_id
 
 
-def graph_digest(workflow: Workflow) -> bytes:
+class GraphDigests:
     """Use through `workflow._derive`."""
-    return hashlib.sha256(wire.pack(signature_of(workflow._derive(Topology)))).digest()[:16]
+
+    def __init__(self, workflow: Workflow) -> None:
+        signature = signature_of(workflow._derive(Topology))
+        self.whole = hashlib.sha256(wire.pack(signature)).digest()[:16]
+        # For a session without a checkpoint, to which a class that was renamed makes no difference.
+        self.shape = hashlib.sha256(wire.pack(without_class_names(signature))).digest()[:16]
+
+
+def check_unbegun(session: Session, workflow: Workflow) -> None:
+    """Raises `CheckpointMismatchError` if a session without a checkpoint was started with another graph."""
+    digests = workflow._derive(GraphDigests)
+    if session.graph not in (digests.shape, digests.whole):
+        version = workflow.version
+        raise CheckpointMismatchError(
+            f"Session {session.id!r} was started with a different graph of {session.workflow!r}. "
+            f"Retry it on that code, or add with_version({version + 1}).with_migration({version})."
+        )
 
 
 class _Introduced:
@@ -32,17 +54,17 @@ class _Introduced:
         self.done = False
 
 
-async def runtime_for(workflow: Workflow, session_id: str, owner: str | None) -> Runtime:
+async def runtime_for(
+    workflow: Workflow,
+    session_id: str,
+    owner: str | None,
+    facilities: Facilities,
+    make: Callable[..., Runtime] = Runtime,
+) -> Runtime:
     """Events and outcomes from elsewhere may hold any executor's classes, so none can be left until it is needed."""
     topology, introduced = workflow._derive(Topology), workflow._derive(_Introduced)
-    runtime = Runtime(
-        topology,
-        session_id,
-        owner,
-        checkpointing=True,
-        concurrent=False,
-        on_create=workflow._derive(Registry).add_executor,
-    )
+    on_create = workflow._derive(Registry).add_executor
+    runtime = make(topology, session_id, owner, facilities, checkpointing=True, concurrent=False, on_create=on_create)
     if not introduced.done:
         for node in topology.nodes.values():
             if node.entry is None and not node.binding.is_shared_instance:
@@ -51,46 +73,75 @@ async def runtime_for(workflow: Workflow, session_id: str, owner: str | None) ->
     return runtime
 
 
-async def close_own_executors(runtime: Runtime) -> None:
-    """For a runtime that ran nothing: the instances in the caller's workflow are not its to close."""
-    runtime.instances = {node: each for node, each in runtime.instances.items() if not node.binding.is_shared_instance}
-    await runtime.aclose()
+@functools.cache
+def without_classes() -> Workflow:
+    """Its registry reads the library's own classes, and no others."""
+    return WorkflowBuilder(RequestPort.create(str, str, "none")).build()
+
+
+class Registered(NamedTuple):
+    factory: Factory
+    sample: Workflow
+
+    def build(self) -> Workflow:
+        return _built(self.factory)
 
 
 class Catalog:
     def __init__(self, factories: Iterable[Factory]) -> None:
         if isinstance(factories, Workflow) or callable(factories):
             raise ConfigurationError("`workflows` is a list of functions that each build a workflow.")
-        self._factories: dict[str, Factory] = {}
-        self.samples: dict[str, Workflow] = {}
+        self.versions: dict[str, dict[int, Registered]] = {}
         for factory in dict.fromkeys(factories):
             sample = _built(factory)
-            name = name_of(sample)
-            if name in self._factories:
-                raise ConfigurationError(f"Two workflows are named {name!r}. Tell them apart with with_name.")
+            versions = self.versions.setdefault(name_of(sample), {})
+            if sample.version in versions:
+                raise ConfigurationError(
+                    f"Two workflows are named {name_of(sample)!r}. Tell them apart with with_name or with_version."
+                )
             _refuse_shared_savers(sample, _built(factory))
-            self._factories[name], self.samples[name] = factory, sample
+            versions[sample.version] = Registered(factory, sample)
+        # The names and versions of the sessions that a worker here can go on with.
+        self.runnable = {(name, version) for name, versions in self.versions.items() for version in versions}
 
-    def build(self, name: str) -> Workflow:
-        return _built(self._factories[name])
+    def can_run(self, session: Session) -> bool:
+        return (session.workflow, session.workflow_version) in self.runnable
 
-    def sample(self, name: str) -> Workflow:
-        if name not in self.samples:
-            known = ", ".join(map(repr, self.samples)) or "none"
+    def runnable_condition(self) -> tuple[str, list[object]]:
+        """`can_run` as SQL, with its parameters."""
+        sql = " OR ".join(["(workflow = ? AND workflow_version = ?)"] * len(self.runnable))
+        return f"({sql})", [each for name, version in self.runnable for each in (encode_text(name), version)]
+
+    def find(self, name: str, version: int | None = None) -> Registered:
+        """Without `version`, the newest."""
+        if name not in self.versions:
+            known = ", ".join(map(repr, self.versions)) or "none"
             raise ConfigurationError(
                 f"Workflow {name!r} is not registered with this environment, which has {known}. "
                 "Add the function that builds it to `workflows`."
             )
-        return self.samples[name]
+        versions = self.versions[name]
+        if version is not None and version not in versions:
+            raise ConfigurationError(
+                f"Version {version!r} of workflow {name!r} is not registered with this environment, which has "
+                f"{', '.join(map(str, versions))}. Add the function that builds it to `workflows`."
+            )
+        return versions[max(versions) if version is None else version]
+
+    def nearest(self, session: Session) -> Workflow | None:
+        """The workflow whose classes are the most likely to read what the session has stored."""
+        versions = self.versions.get(session.workflow)
+        return (versions.get(session.workflow_version) or versions[max(versions)]).sample if versions else None
 
     def check(self, workflow: Workflow) -> None:
         """Workers run what the registered factory builds, so the caller's workflow must be that graph."""
         if not isinstance(workflow, Workflow):
             raise ConfigurationError(f"{workflow!r} is not a Workflow. Call the factory, or the builder's build().")
-        name, graph = name_of(workflow), workflow._derive(graph_digest)
-        if self.sample(name)._derive(graph_digest) != graph and self.build(name)._derive(graph_digest) != graph:
+        registered, graph = self.find(name_of(workflow), workflow.version), workflow._derive(GraphDigests).whole
+        is_the_sample = graph == registered.sample._derive(GraphDigests).whole
+        if not is_the_sample and graph != registered.build()._derive(GraphDigests).whole:
             raise ConfigurationError(
-                f"This workflow is not the one that is registered as {name!r}: their graphs differ. "
+                f"This workflow is not the one that is registered as {name_of(workflow)!r}: their graphs differ. "
                 "Give it its own name with with_name, and add its factory to `workflows`."
             )
 

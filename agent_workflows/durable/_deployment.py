@@ -2,50 +2,66 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import anyio
 
+from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._errors import CheckpointStoreError, ConfigurationError, RunStateError
+from agent_workflows._kernel.lifecycle import RUNNING, WAITING
+from agent_workflows._kernel.runtime import Facilities
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
-from agent_workflows.durable import _tables as tables
-from agent_workflows.durable._catalog import Catalog, Factory
-from agent_workflows.durable._claims import Claim, claim_session
-from agent_workflows.durable._codec import Errors
-from agent_workflows.durable._commands import Receipt
-from agent_workflows.durable._manager import SessionStore
+from agent_workflows._times import Clock
+from agent_workflows.durable._catalog import Catalog, Factory, runtime_for, without_classes
 from agent_workflows.durable._monitor import POLL_INTERVAL, Monitor
-from agent_workflows.durable._stepper import Placement
-from agent_workflows.durable._tables import Session
-from agent_workflows.durable._worker import Worker
+from agent_workflows.durable._storage.claims import Claim, claim_sessions
+from agent_workflows.durable._storage.codec import Codec, Errors
+from agent_workflows.durable._storage.commands import Receipt
+from agent_workflows.durable._storage.manager import SessionStore
+from agent_workflows.durable._storage.sessions import Session, lock_session, read_session, time_of
+from agent_workflows.durable._workers.alarm import Alarm
+from agent_workflows.durable._workers.stepper import Turn
+from agent_workflows.durable._workers.worker import Worker
 
 DEFAULT_LEASE = 10.0
 DEFAULT_MAX_CRASHES = 5
+DEFAULT_MAX_CONCURRENT_SESSIONS = 1000
 
 Task = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Options(NamedTuple):
+    """Those that every durable environment has."""
+
+    workflows: Iterable[Factory]
+    worker: bool
+    lease: float
+    max_crashes: int
+    max_concurrent_sessions: int
+    services: Mapping[Any, object] | None
+    clock: Clock | None
 
 
 class Deployment(ABC):
     """A subclass decides which process works on which session."""
 
     monitor: Monitor
+    worker: Worker
 
-    def __init__(
-        self, database: Database, workflows: Iterable[Factory], *, worker: bool, lease: float, max_crashes: int
-    ) -> None:
-        if not isinstance(lease, int | float) or not 0.05 <= lease <= 86_400:
-            raise ConfigurationError(f"lease must be from 0.05 to 86,400 seconds, not {lease!r}.")
-        if not isinstance(max_crashes, int) or max_crashes < 1:
-            raise ConfigurationError(f"max_crashes must be a whole number above 0, not {max_crashes!r}.")
+    def __init__(self, database: Database, options: Options) -> None:
+        if not isinstance(options.lease, int | float) or not 0.05 <= options.lease <= 86_400:
+            raise ConfigurationError(f"lease must be from 0.05 to 86,400 seconds, not {options.lease!r}.")
+        self.lease = options.lease
+        self.max_crashes = check_count(options.max_crashes, "max_crashes")
+        self.max_concurrent_sessions = check_count(options.max_concurrent_sessions, "max_concurrent_sessions")
+        self.facilities = Facilities().with_services(options.services).with_clock(options.clock)
         self.database = database
         self.store = SessionStore(database)
-        self.catalog = Catalog(workflows)
+        self.catalog = Catalog(options.workflows)
         self.errors = Errors()
-        self.lease = lease
-        self._works = worker and bool(self.catalog.samples)
-        self._max_crashes = max_crashes
+        self.works = options.worker and bool(self.catalog.versions)
         self.entered = False
 
     def check_entered(self) -> None:
@@ -55,25 +71,22 @@ class Deployment(ABC):
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """To be left without an exception, so that the caller's own does not pass through the task group."""
-        self.monitor = Monitor(self.database)
-        worker = Worker(
-            self.database, self.store, self.catalog, self.errors, self.monitor, self.lease, self._max_crashes
-        )
-        self._worker = worker
+        self.monitor, self.worker, self._alarm = Monitor(self.database), Worker(self), Alarm(self)
+        own: list[Task] = [self.monitor.listen, self.monitor.poll, self.worker.keep_leases]
         try:
             await self.database.open()
-            async with self.placing(worker if self._works else None) as background, anyio.create_task_group() as group:
-                for task in (self.monitor.run, worker.keep_leases, *background):
+            async with self.worker.loaded.kept(), self.dispatching() as dispatchers, anyio.create_task_group() as group:
+                for task in (*own, *((self._alarm.run, *dispatchers) if self.works else ())):
                     group.start_soon(task)
                 self.entered = True
                 try:
-                    yield
+                    with self._alarm.following_the_clock() if self.works else contextlib.nullcontext():
+                        yield
                 finally:
                     self.entered = False
                     group.cancel_scope.shield = True
                     group.cancel_scope.cancel()
         finally:
-            await worker.warm.trim(0)
             await self.database.aclose()
 
     async def command(self, command: Callable[[Connection], Receipt]) -> Receipt:
@@ -82,36 +95,59 @@ class Deployment(ABC):
         began = anyio.current_time()
         receipt = await self.database.write(command)
         session = receipt.session
-        self.monitor.changed(session.key)
+        self.note_write(session)
         await self.monitor.dismiss(session.key, session.epoch, began)
-        if session.status == tables.RUNNING:
+        if session.status is RUNNING:
             await self.wake(session)
         return receipt
 
-    async def work_on(self, key: bytes) -> NoReturn:
-        def is_free(session: Session | None) -> bool:
-            if session is None or session.status != tables.RUNNING:
-                return False
-            return session.workflow_name in self.catalog.samples and not self._worker.is_taken(session)
+    async def codec_for(self, session: Session) -> Codec:
+        """For reading a session without being given its workflow."""
+        workflow = self.catalog.nearest(session) or without_classes()
+        await (await runtime_for(workflow, session.id, session.owner, self.facilities)).aclose(shared_too=False)
+        return Codec(workflow._derive(Registry), self.errors)
 
-        def claim(connection: Connection) -> Claim | None:
-            return claim_session(connection, key, self.lease) if is_free(tables.lock_session(connection, key)) else None
+    def note_write(self, session: Session) -> None:
+        self.monitor.changed(session.key, session.revision)
+        if session.wakes_at is not None and session.status in WAITING:
+            self._alarm.expect(session.wakes_at)
+
+    async def work_on(self, key: bytes) -> NoReturn:
+        clock = self.facilities.clock
+
+        def is_free(connection: Connection, session: Session | None) -> bool:
+            if session is None or not self.catalog.can_run(session):
+                return False
+            session.wake_if_due(time_of(connection, clock))
+            return session.status is RUNNING and not self.worker.is_taken(session, connection.now())
+
+        def claim(connection: Connection) -> list[Claim]:
+            session = lock_session(connection, key)
+            return claim_sessions(
+                connection, [session] if session and is_free(connection, session) else [], self.lease, clock
+            )
 
         while True:
             self.check_entered()
-            claimed = None
+            claims = []
             with contextlib.suppress(CheckpointStoreError):
-                if is_free(await self.database.read(lambda connection: tables.read_session(connection, key))):
+                if await self.database.read(lambda connection: is_free(connection, read_session(connection, key))):
                     with anyio.CancelScope(shield=True):  # a stored claim must reach the code that gives it back
-                        claimed = await self.database.write(claim)
-            if claimed is not None:
-                await self._worker.advance(claimed, Placement())
+                        claims = await self.database.write(claim)
+            for claimed in claims:
+                await self.worker.advance(claimed, Turn())
             await anyio.sleep(POLL_INTERVAL)
 
     @abstractmethod
-    def placing(self, worker: Worker | None) -> contextlib.AbstractAsyncContextManager[Sequence[Task]]:
-        """Connect, and give the tasks to run while the environment is entered."""
+    def dispatching(self) -> contextlib.AbstractAsyncContextManager[Sequence[Task]]:
+        """Connect, and give the tasks that bring a worker its sessions."""
 
     @abstractmethod
     async def wake(self, session: Session) -> None:
         """A hint that the session has work. Losing it may only delay that work."""
+
+
+def check_count(value: int, name: str) -> int:
+    if type(value) is not int or not 1 <= value < 2**62:
+        raise ConfigurationError(f"{name} must be a whole number above 0, not {value!r}.")
+    return value

@@ -3,10 +3,6 @@
 from agent_workflows._errors import CheckpointError, RunStateError, WorkflowError
 
 
-class SessionBusyError(RunStateError):
-    """A run was started under the id of a session that is working or waiting for an answer."""
-
-
 class SessionChangedError(RunStateError):
     """The session has moved past the sequence number that the caller gave as `if_last`."""
 

@@ -3,69 +3,100 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 
 from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
+from agent_workflows.durable._nudge import Nudge
+from agent_workflows.durable._storage.sessions import CHANNEL, Notice
 
 POLL_INTERVAL = 0.025
+# Where the database sends notices, polling only makes up for those that are lost.
+SLOW_POLL_INTERVAL = 2.0
 _KEYS_PER_QUERY = 500
 
 T = TypeVar("T")
 
 
+class _Working(NamedTuple):
+    epoch: int
+    scope: anyio.CancelScope
+    since: float
+
+
 class Monitor:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._readers: dict[bytes, list[Callable[[int | None], None]]] = {}
-        self._workers: dict[bytes, list[tuple[int, anyio.CancelScope, float]]] = {}
+        self._readers: dict[bytes, list[Callable[[int], None]]] = {}
+        self._workers: dict[bytes, list[_Working]] = {}
         self._someone_cares = anyio.Event()
+        self._look_now = Nudge()
+        self.gets_notices = False
+        self.work_arrived = Nudge()
 
-    def reading(self, key: bytes, on_version: Callable[[int | None], None]) -> contextlib.AbstractContextManager[None]:
-        """`on_version` gets the session's version now and then, and None when it has surely changed."""
-        return self._listed(self._readers, key, on_version)
+    def reading(self, key: bytes, on_revision: Callable[[int], None]) -> contextlib.AbstractContextManager[None]:
+        """`on_revision` gets the session's revision whenever it may have changed: 0 if it is gone."""
+        return self._listed(self._readers, key, on_revision)
 
     def working(self, key: bytes, epoch: int, scope: anyio.CancelScope) -> contextlib.AbstractContextManager[None]:
         """`scope` is cancelled when the session has another epoch."""
-        return self._listed(self._workers, key, (epoch, scope, anyio.current_time()))
+        return self._listed(self._workers, key, _Working(epoch, scope, anyio.current_time()))
 
-    def changed(self, key: bytes) -> None:
-        """This process has written to the session."""
-        for on_version in self._readers.get(key, ()):
-            on_version(None)
+    def changed(self, key: bytes, revision: int) -> None:
+        for on_revision in self._readers.get(key, ()):
+            on_revision(revision)
 
     async def dismiss(self, key: bytes, epoch: int, before: float) -> None:
         """Stop the work here that began before a command which left the session at another epoch, and wait for it."""
-        stale = [each for each in self._workers.get(key, ()) if each[0] != epoch and each[2] <= before]
-        for _, scope, _ in stale:
-            scope.cancel()
+        stale = [each for each in self._workers.get(key, ()) if each.epoch != epoch and each.since <= before]
+        for each in stale:
+            each.scope.cancel()
         while any(each in stale for each in self._workers.get(key, ())):
             await anyio.sleep(0.001)
 
-    async def run(self) -> None:
+    async def listen(self) -> None:
+        await self._database.listen(CHANNEL, self._on_notice)
+        self.gets_notices = False
+
+    def _on_notice(self, payload: str | None) -> None:
+        if payload is None:  # notices before this one may be lost
+            self.gets_notices = True
+            self._look_now.give()
+            self.work_arrived.give()
+            return
+        with contextlib.suppress(ValueError):  # another program may use the channel too
+            notice = Notice.parse(payload)
+            self.changed(notice.key, notice.revision)
+            if notice.needs_worker:
+                self.work_arrived.give()
+            if any(each.epoch != notice.epoch for each in self._workers.get(notice.key, ())):
+                self._look_now.give()  # the notice may be older than the claim
+
+    async def poll(self) -> None:
         while True:
             if not (self._readers or self._workers):
                 self._someone_cares = anyio.Event()
                 await self._someone_cares.wait()
             await anyio.sleep(POLL_INTERVAL)
+            if self.gets_notices:
+                await self._look_now.wait(SLOW_POLL_INTERVAL)
             # Only work that began before the query can be judged by its result.
             workers = {key: list(each) for key, each in self._workers.items()}
             keys = list(self._readers.keys() | workers.keys())
             try:
-                found = await self._database.read(functools.partial(_versions, keys=keys))
+                found = await self._database.read(functools.partial(_read_notices, keys=keys))
             except CheckpointStoreError:
                 await anyio.sleep(0.25)
                 continue
             for key in keys:
-                version, epoch = found.get(key, (-1, None))
-                for on_version in self._readers.get(key, ()):
-                    on_version(version)
-                for held, scope, _ in workers.get(key, ()):
-                    if held != epoch:
-                        scope.cancel()
+                notice = found.get(key) or Notice(key)
+                self.changed(key, notice.revision)
+                for each in workers.get(key, ()):
+                    if each.epoch != notice.epoch:
+                        each.scope.cancel()
 
     @contextlib.contextmanager
     def _listed(self, lists: dict[bytes, list[T]], key: bytes, entry: T) -> Iterator[None]:
@@ -79,10 +110,10 @@ class Monitor:
                 del lists[key]
 
 
-def _versions(connection: Connection, keys: list[bytes]) -> dict[bytes, tuple[int, int | None]]:
-    found: dict[bytes, tuple[int, int | None]] = {}
+def _read_notices(connection: Connection, keys: list[bytes]) -> dict[bytes, Notice]:
+    found: dict[bytes, Notice] = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         some = keys[start : start + _KEYS_PER_QUERY]
-        sql = f"SELECT key, version, epoch FROM agent_workflows_sessions WHERE key IN ({', '.join('?' * len(some))})"
-        found |= {key: (version, epoch) for key, version, epoch in connection.execute(sql, some)}
+        sql = f"SELECT key, revision, epoch FROM agent_workflows_sessions WHERE key IN ({', '.join('?' * len(some))})"
+        found |= {row[0]: Notice(*row) for row in connection.execute(sql, some)}
     return found

@@ -1,15 +1,18 @@
 """Reads a durable environment's URL. No error repeats the URL, which may hold a password."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from agent_workflows._errors import ConfigurationError
-from agent_workflows.durable._catalog import Factory
+from agent_workflows._graph.workflow import Workflow
+from agent_workflows._times import Clock
 from agent_workflows.durable._environment import DurableExecutionEnvironment
-from agent_workflows.durable._sqlite import SqliteExecutionEnvironment
+from agent_workflows.durable._leases import PostgresExecutionEnvironment, SqliteExecutionEnvironment
 
-_FORMS = "memory:, sqlite:///runs.db or temporal://host:7233/namespace?store=<PostgreSQL URL>"
+_FORMS = (
+    "memory:, sqlite:///runs.db, postgresql://host/database or temporal://host:7233/namespace?store=<PostgreSQL URL>"
+)
 
 
 def _boolean(text: str) -> bool:
@@ -17,17 +20,41 @@ def _boolean(text: str) -> bool:
 
 
 _Readers = dict[str, Callable[[str], Any]]
-_DURABLE: _Readers = {"lease": float, "max_crashes": int}
+_DURABLE: _Readers = {"lease": float, "max_crashes": int, "max_concurrent_sessions": int}
 _SQLITE: _Readers = {**_DURABLE, "lock_timeout": float}
 _TEMPORAL: _Readers = {**_DURABLE, "store": str, "task_queue": str, "tls": _boolean, "api_key": str}
 
 
-def from_url(url: str, workflows: Iterable[Factory], worker: bool) -> DurableExecutionEnvironment:
+def open_durable_environment(
+    url: str,
+    workflows: Iterable[Callable[[], Workflow]] = (),
+    *,
+    worker: bool = True,
+    services: Mapping[Any, object] | None = None,
+    clock: Clock | None = None,
+) -> DurableExecutionEnvironment:
+    """`open_environment` for a URL that must be a durable one's. Raises `ConfigurationError` for any other.
+
+    `sqlite:///runs.db` is a relative path and `sqlite:////var/runs.db` an absolute one. `postgresql://host/database`
+    needs the `postgres` extra, and `temporal://host:7233/namespace?store=<PostgreSQL URL>` the `temporal` extra.
+    The other options of each class are query parameters.
+    """
+    given: dict[str, Any] = {"workflows": workflows, "worker": worker, "services": services, "clock": clock}
+    if url in ("memory:", "memory://"):
+        raise ConfigurationError("memory: is not durable. For one that needs no file, use sqlite:///:memory:.")
+    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+        # libpq ends a password at the first @, whatever it holds.
+        user, at, rest = url.partition("@") if "@" in url.split("/", 3)[2] else ("", "", url)
+        base, _, query = rest.partition("?")
+        ours = [part for part in query.split("&") if part.partition("=")[0] in _DURABLE]
+        others = "&".join(part for part in query.split("&") if part not in ours)
+        options = _options("&".join(ours), _DURABLE)
+        return PostgresExecutionEnvironment(f"{user}{at}{base}{'?' * bool(others)}{others}", **given, **options)
     if isinstance(url, str) and url.startswith("sqlite:///"):
         path, _, query = url.removeprefix("sqlite:///").partition("?")
         if not path:
             raise ConfigurationError("The SQLite URL names no file. Write sqlite:///runs.db or sqlite:///:memory:.")
-        return SqliteExecutionEnvironment(unquote(path), workflows, worker=worker, **_options(query, _SQLITE))
+        return SqliteExecutionEnvironment(unquote(path), **given, **_options(query, _SQLITE))
     if isinstance(url, str) and url.startswith("temporal://"):
         from agent_workflows.durable.temporal import TemporalExecutionEnvironment
 
@@ -36,7 +63,7 @@ def from_url(url: str, workflows: Iterable[Factory], worker: bool) -> DurableExe
         options = _options(query, _TEMPORAL)
         if not options.get("store"):
             raise ConfigurationError("The Temporal URL needs ?store=<PostgreSQL URL>, for checkpoints and events.")
-        return TemporalExecutionEnvironment(address, workflows=workflows, namespace=namespace, worker=worker, **options)
+        return TemporalExecutionEnvironment(address, namespace=namespace, **given, **options)
     raise ConfigurationError(f"That is not an environment's URL. Write {_FORMS}.")
 
 

@@ -49,7 +49,9 @@ async def test_an_unreachable_postgres_is_named(dead_address):
     ("url", "advice"),
     [
         ("", "sqlite:///runs.db"),
-        ("postgresql://user:{secret}@{address}/runs", "sqlite:///runs.db"),
+        ("mysql://user:{secret}@{address}/runs", "sqlite:///runs.db"),
+        ("postgresql://user:{secret}@{address}/runs", "Check the URL"),
+        ("postgresql://user:{secret}@{address}/runs?sslmode=disable&lease={secret}", "lease"),
         ("sqlite://runs.db", "sqlite:///runs.db"),
         ("sqlite:///", "names no file"),
         ("sqlite:///:memory:?password={secret}", "lease"),

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -20,12 +19,13 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRu
 
 from agent_workflows._sql.workers import Workers
 from agent_workflows.durable._errors import ServerUnreachableError
-from agent_workflows.durable._journal import logger
+from agent_workflows.durable._logger import logger
 from agent_workflows.durable.temporal._workflow import ADVANCE, DELIVER, WAKE, WINDOW, WORKFLOW, SessionWorkflow
 
 T = TypeVar("T")
 
 _RPC_TIMEOUT = timedelta(seconds=5)
+_RESTART_DELAY = 1.0
 _MAX_ACTIVITIES = 5 * WINDOW
 
 
@@ -50,15 +50,16 @@ class Bridge:
     _portal: BlockingPortal
     _host: BlockingPortal
 
-    def __init__(self, server: Server, lease: float) -> None:
+    def __init__(self, server: Server, lease: float, host_is_healthy: Callable[[], bool]) -> None:
         self._server = server
         self._lease = lease
-        # A host whose loop is blocked does no work, so this loop must not vouch for it.
-        self.host_seen_at = time.monotonic()
+        # A host whose loop is blocked, or that has lost its database, does no work. This loop must not vouch for it.
+        self._host_is_healthy = host_is_healthy
         self._calls = Workers(16)
         self._handovers = ThreadPoolExecutor()
         self._thread = contextlib.ExitStack()
-        self._workers: list[tuple[Worker, asyncio.Task[None]]] = []
+        self._workers: dict[str, Worker] = {}
+        self._supervisors: list[asyncio.Task[None]] = []
 
     async def connect(self) -> None:
         """Raises `ServerUnreachableError`."""
@@ -83,7 +84,7 @@ class Bridge:
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
-            if self._workers:
+            if self._supervisors:
                 await self._call(self._stop_workers)
             await self._calls.run(self._thread.close)
 
@@ -133,8 +134,8 @@ class Bridge:
         async def deliver(key: str, epoch: str, node: str) -> None:
             await self._on_host(functools.partial(host.deliver, key, epoch, node))
 
-        for queue in queues:
-            worker = Worker(
+        def new_worker(queue: str) -> Worker:
+            return Worker(
                 self._client,
                 task_queue=queue,
                 workflows=[SessionWorkflow],
@@ -150,22 +151,32 @@ class Bridge:
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
                 max_heartbeat_throttle_interval=timedelta(seconds=min(self._lease / 4, 0.5)),
             )
-            self._workers.append((worker, asyncio.create_task(worker.run())))
+
+        async def supervise(queue: str) -> None:
+            """The SDK ends a worker whose polls have failed for a minute."""
+            while self._supervisors:
+                try:
+                    worker = self._workers[queue] = new_worker(queue)
+                    await worker.run()
+                except Exception as error:
+                    logger.error("The Temporal worker of queue %r has failed, and starts again: %s", queue, error)
+                    self._workers.pop(queue, None)
+                    await asyncio.sleep(_RESTART_DELAY)
+
+        self._supervisors = [asyncio.create_task(supervise(queue)) for queue in queues]
 
     async def _stop_workers(self) -> None:
         """The host has handed its sessions back by now, so giving up on the SDK loses nothing."""
-        workers, self._workers = self._workers, []
+        supervisors, self._supervisors = self._supervisors, []
         try:
             # The SDK waits long for a silent server, and the native part of its shutdown can wait for ever.
             async with asyncio.timeout(_RPC_TIMEOUT.total_seconds()):
-                await asyncio.gather(*(worker.shutdown() for worker, _ in workers), return_exceptions=True)
+                await asyncio.gather(*(each.shutdown() for each in self._workers.values()), return_exceptions=True)
         except TimeoutError:
             logger.warning("Temporal's workers did not stop in time, and are cancelled.")
-        for _, task in workers:
+        for task in supervisors:
             task.cancel()
-        for result in await asyncio.gather(*(task for _, task in workers), return_exceptions=True):
-            if isinstance(result, Exception):
-                logger.error("A Temporal worker failed: %s", result)
+        await asyncio.gather(*supervisors, return_exceptions=True)
 
     async def _on_host(self, work: Callable[[], Awaitable[T]]) -> T:
         """Heartbeats tell Temporal that this worker lives, and tell this worker if it has been replaced."""
@@ -179,13 +190,14 @@ class Bridge:
         interval = min(self._lease, timeout.total_seconds() if timeout else self._lease) / 4
         try:
             while not (await asyncio.wait([result], timeout=interval))[0]:
-                if time.monotonic() - self.host_seen_at < self._lease / 2:
+                if self._host_is_healthy():
                     activity.heartbeat()
         finally:
             result.cancel()
         if result.cancelled():
             raise _elsewhere("This worker is stopping.")
         if isinstance(error := result.exception(), Exception):
+            logger.warning("This worker hands its work back to Temporal: %s", error)
             # Only the kind: Temporal's history is no place for a session's data.
             raise _elsewhere(f"This worker met a {type(error).__name__}.")
         return result.result()

@@ -48,9 +48,10 @@ class SessionWorkflow:
 
         while True:
             self._woken = False
-            more, epoch, nodes = await call(ADVANCE)
-            nodes.reverse()
-            await asyncio.gather(*(deliver_some(epoch, nodes) for _ in range(min(len(nodes), WINDOW))))
+            more, epoch, nodes, *lanes = await call(ADVANCE)
+            bounded = [(bound, each[::-1]) for bound, each in [(WINDOW, nodes), *(lanes[0] if lanes else ())]]
+            runners = [each for bound, each in bounded for _ in range(min(len(each), bound, WINDOW))]
+            await asyncio.gather(*(deliver_some(epoch, each) for each in runners))
             if not (more or self._woken):
                 return
             if workflow.info().is_continue_as_new_suggested():

@@ -2,38 +2,38 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import anyio
 
 from agent_workflows._errors import CheckpointNotFoundError, CheckpointStoreError, WorkflowError
-from agent_workflows._execution.handle import RunHandle, RunStatus
+from agent_workflows._execution.handle import RunHandle
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import RequestInfoEvent
+from agent_workflows._graph.notices import PendingTimer
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
+from agent_workflows._kernel.lifecycle import ENDED, HALTED, RUNNING, RunStatus
 from agent_workflows._sql.connection import Connection
-from agent_workflows.durable import _reading as reading
-from agent_workflows.durable import _tables as tables
-from agent_workflows.durable._catalog import close_own_executors
-from agent_workflows.durable._client import Client
-from agent_workflows.durable._codec import load_texts
+from agent_workflows.durable._callers.client import Client
 from agent_workflows.durable._errors import EventsPrunedError
-from agent_workflows.durable._journal import logger
-from agent_workflows.durable._tables import Session
+from agent_workflows.durable._logger import logger
+from agent_workflows.durable._session_info import explanation_of
+from agent_workflows.durable._storage.events import StoredBatch, read_page
+from agent_workflows.durable._storage.requests import read_pending
+from agent_workflows.durable._storage.sessions import Session
+from agent_workflows.durable._storage.summaries import load_timers, read_timers
 
 # Past this, events stay in the database until the reader has room. The session works on regardless.
 _READ_AHEAD = 1000
 # Seconds between two reads of a busy session, so that reading does not cost more than working.
 _BREATHER = 0.01
 
-_STATUSES = {
-    tables.NEW: RunStatus.NOT_STARTED,
-    tables.RUNNING: RunStatus.RUNNING,
-    tables.PAUSED: RunStatus.PENDING_REQUESTS,
-    tables.IDLE: RunStatus.IDLE,
-    tables.HALTED: RunStatus.IDLE,
-    tables.FAILED: RunStatus.ENDED,
-    tables.CANCELLED: RunStatus.ENDED,
-}
+
+class _Reading(NamedTuple):
+    session: Session
+    batches: list[StoredBatch]
+    # The open requests and the timers, if they have changed.
+    waits: tuple[list[bytes], bytes | None] | None
 
 
 class RemoteRun(RunHandle):
@@ -44,26 +44,30 @@ class RemoteRun(RunHandle):
         client.address.pin(session)
         # The number of the last event that was put on the queue.
         self._cursor = after
+        # Halts up to here ended the watches of their own time.
+        self._replays_through = after
         self._pending: list[ExternalRequest] = []
+        self._timers: bytes | None = None
         self._pending_version = -1
         self._to_announce: list[ExternalRequest] = []
         self._known: set[str] = set()
         self._lock = anyio.Lock(fast_acquire=True)
         self._stale = True
-        self._steering = 0
+        self._commands_under_way = 0
         self._trouble: WorkflowError | None = None
         self._scope: anyio.CancelScope | None = None
 
-    async def catch_up(self, announce: bool) -> None:
+    async def catch_up(self, *, announce: bool = False, replay: bool = False) -> None:
         """For a session that began before this run."""
         await self._sync(with_events=False)
+        self._replays_through = self._session.last_event if replay else self._cursor
         if announce:
             self._cursor = self._session.last_event
             self._to_announce = list(self._pending)
 
     async def serve(self) -> None:
         monitor = self._client.deployment.monitor
-        with anyio.CancelScope() as self._scope, monitor.reading(self._session.key, self._on_version):
+        with anyio.CancelScope() as self._scope, monitor.reading(self._session.key, self._on_revision):
             while self.serving:
                 behind = self._cursor < self._session.last_event and len(self.events.unread) < _READ_AHEAD
                 if self._trouble is not None or not (self._stale or behind):
@@ -71,7 +75,7 @@ class RemoteRun(RunHandle):
                     continue
                 try:
                     await self._sync()
-                    if self._session.status == tables.RUNNING and self._cursor >= self._session.last_event:
+                    if self._session.status is RUNNING and self._cursor >= self._session.last_event:
                         await anyio.sleep(_BREATHER)
                 except CheckpointStoreError as error:
                     logger.warning(
@@ -88,8 +92,8 @@ class RemoteRun(RunHandle):
             self._scope.cancel()
         self.events.news.notify()
 
-    def _on_version(self, version: int | None) -> None:
-        if version != self._session.version:
+    def _on_revision(self, revision: int) -> None:
+        if revision != self._session.revision:
             self._stale = True
             self.events.room.notify()
 
@@ -99,34 +103,33 @@ class RemoteRun(RunHandle):
             self._client.deployment.check_entered()
             cursor, wanted = self._cursor, with_events and len(self.events.unread) < _READ_AHEAD
 
-            def read(connection: Connection) -> tuple[Session, list[bytes] | None, list[tuple[int, str | None, bytes]]]:
+            def read(connection: Connection) -> _Reading:
                 session = self._client.address.read(connection)
-                asked = session.requests_version != self._pending_version
-                more = wanted and session.last_event > cursor
-                return (
-                    session,
-                    tables.read_pending(connection, session.key) if asked else None,
-                    tables.read_events(connection, session.key, cursor) if more else [],
-                )
+                batches = read_page(connection, session, cursor) if wanted else []
+                if session.requests_version == self._pending_version:
+                    return _Reading(session, batches, None)
+                return _Reading(session, batches, (read_pending(connection, session), read_timers(connection, session)))
 
             self._stale = False
             try:
-                session, questions, batches = await self._client.deployment.database.read(read)
+                session, batches, waits = await self._client.deployment.database.read(read)
             except BaseException:
                 self._stale = True
                 raise
-            if wanted:
-                reading.check_kept(session, cursor)
-            events = reading.decode(self._client.codec, batches, cursor)
-            if questions is not None:
+            events = self._client.codec.load_events(batches, cursor)
+            if waits is not None:
+                questions, self._timers = waits
                 self._pending = [self._client.codec.load(question, "A request") for question in questions]
             self._session, self._pending_version = session, session.requests_version
             if batches and cursor == self._cursor:
-                self._cursor = batches[-1][0]
+                for event in events[: max(self._replays_through - cursor, 0)]:
+                    if event._ends_watch:
+                        event._ends_watch = False
+                self._cursor = batches[-1].last
                 self.events.unread += events
-                for _, checkpoint_id, _ in batches:
-                    if checkpoint_id is not None and checkpoint_id not in self._known:
-                        self.note_checkpoint(CheckpointInfo(self.runtime.session_id, checkpoint_id))
+                for batch in batches:
+                    if batch.checkpoint_id is not None and batch.checkpoint_id not in self._known:
+                        self.note_checkpoint(CheckpointInfo(self.runtime.session_id, batch.checkpoint_id))
             self.events.news.notify()
             self.events.room.notify()
 
@@ -138,7 +141,7 @@ class RemoteRun(RunHandle):
     async def begin_watch(self) -> None:
         self._trouble = None
         await self._sync()
-        if self._session.status == tables.HALTED and self._is_drained():
+        if self._session.status is HALTED and self._is_drained():
             await self._client.go_on()
             await self._sync()
         if self._to_announce:
@@ -155,10 +158,9 @@ class RemoteRun(RunHandle):
     def watch_is_over(self, block: bool) -> bool:
         if self._trouble is not None:
             raise self._trouble
-        if self._steering or not self._is_drained():
+        if self._commands_under_way or not self._is_drained():
             return False
-        status = self._session.status
-        return status not in (tables.NEW, tables.RUNNING) and not (block and status == tables.PAUSED)
+        return self._session.ends_watch(block, self.runtime.facilities.clock._microseconds())
 
     async def status(self) -> RunStatus:
         if self.closed:
@@ -170,29 +172,30 @@ class RemoteRun(RunHandle):
                 await self._sync(with_events=False)
         except CheckpointNotFoundError:
             return RunStatus.ENDED
-        if self._session.status == tables.HALTED and self._pending:
-            return RunStatus.PENDING_REQUESTS
-        return _STATUSES[self._session.status]
+        return self._session.run_status(bool(self._pending))
 
     def pending_requests(self) -> list[ExternalRequest]:
-        return [] if self._session.status in tables.ENDED else list(self._pending)
+        return [] if self._session.status in ENDED else list(self._pending)
+
+    def pending_timers(self) -> list[PendingTimer]:
+        return load_timers(self._client.codec, self._timers)
 
     def pause_checkpoint(self) -> CheckpointInfo | None:
-        return self._session.pause
+        return self._session.pause_checkpoint
 
     def explain(self) -> list[str]:
-        return load_texts(self._session.notes)
+        return explanation_of(self._session)
 
     async def send(
         self, messages: Sequence[object], responses: Sequence[ExternalResponse], at: CheckpointInfo | None
     ) -> int | None:
-        with self._steered():
+        with self._commanding():
             receipt = await self._client.send(messages, responses, at)
             await self._sync_after_command()
         return receipt.after
 
     async def restore(self, checkpoint: CheckpointInfo) -> None:
-        with self._steered():
+        with self._commanding():
             receipt = await self._client.restore(checkpoint)
             async with self._lock:
                 self.events.clear()
@@ -202,7 +205,7 @@ class RemoteRun(RunHandle):
             await self._sync_after_command()
 
     async def cancel(self) -> None:
-        with self._steered():
+        with self._commanding():
             await self._client.cancel()
             await self._sync_after_command()
 
@@ -212,17 +215,17 @@ class RemoteRun(RunHandle):
             await self._sync()
 
     @contextlib.contextmanager
-    def _steered(self) -> Iterator[None]:
+    def _commanding(self) -> Iterator[None]:
         """No watch may end on what was known before a command of this run."""
-        self._steering += 1
+        self._commands_under_way += 1
         try:
             yield
         finally:
-            self._steering -= 1
+            self._commands_under_way -= 1
             self.events.news.notify()
 
     async def close(self) -> None:
         self.closed = True
         self.interrupt()
         with anyio.CancelScope(shield=True):
-            await close_own_executors(self.runtime)
+            await self.runtime.aclose(shared_too=False)

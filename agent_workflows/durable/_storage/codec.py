@@ -1,23 +1,28 @@
 """Events, inputs, requests and outcomes as bytes, through the same codec as checkpoints."""
 
 import os
-import traceback
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
-from agent_workflows._checkpoints import limits, wire
 from agent_workflows._checkpoints.decoder import Decoder
 from agent_workflows._checkpoints.encoder import Encoder, Refusal, Tree
 from agent_workflows._checkpoints.history import WRAPPING, well_formed
+from agent_workflows._checkpoints.readable import readable
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._errors import CheckpointLimitError, CheckpointMismatchError, RemoteError
+from agent_workflows._errors import CheckpointLimitError, CheckpointMismatchError, RemoteError, as_remote
 from agent_workflows._graph.events import ExecutorCompletedEvent, WorkflowEvent, WorkflowWarningEvent
+from agent_workflows._graph.requests import ExternalRequest, RequestPortInfo
 from agent_workflows._kernel.admit import Input
-from agent_workflows._kernel.outcome import Outcome
+from agent_workflows._kernel.closing import Withdrawal
+from agent_workflows._kernel.outcome import AskedRequest, Outcome
+from agent_workflows._kernel.rows import STATE_KINDS, Envelope, Table, named_row, stored_envelope, stored_row
 from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node
-from agent_workflows.durable._tables import EventBatch
+from agent_workflows._times import to_microseconds
+from agent_workflows.durable._storage.events import EventBatch, StoredBatch, batches_of, missing_events
+from agent_workflows.durable._storage.requests import Question
+from agent_workflows.durable._storage.sealed import seal, unseal
 
 _REMEMBERED_ERRORS = 256
 
@@ -33,24 +38,16 @@ class Errors:
         self._originals[token] = error
         if len(self._originals) > _REMEMBERED_ERRORS:
             self._originals.popitem(last=False)
-        if isinstance(error, RemoteError):
-            return [token, error.type_name, error.message, error.traceback, []]
         if isinstance(error, BaseExceptionGroup):
             return [token, type(error).__name__, error.message, "", list(error.exceptions)]
-        return [token, type(error).__name__, describe(error), "".join(traceback.format_exception(error)), []]
+        remote = as_remote(error)
+        return [token, remote.type_name, remote.message, remote.traceback, []]
 
     def rebuild(self, parts: list[Any]) -> BaseException:
         token, type_name, message, trace, members = parts
         if token in self._originals:
             return self._originals[token]
         return BaseExceptionGroup(message, members) if members else RemoteError(type_name, message, trace)
-
-
-def describe(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return "(its text could not be made)"
 
 
 class Codec:
@@ -70,19 +67,33 @@ class Codec:
         return tree
 
     def dump(self, value: object, what: str) -> bytes:
-        return _seal(self.tree(value, what))
+        return seal(self.tree(value, what))
 
     def load(self, data: bytes, what: str) -> Any:
         with well_formed(what):
-            return self._decoder.decode(_unseal(data, what), -3 * WRAPPING)
+            return self._decoder.decode(unseal(data, what), -3 * WRAPPING)
 
     def dump_input(self, input: Input) -> bytes:
         what = "the input" if input.request_id is None else f"the answer to request {input.request_id!r}"
-        traces = [self.tree(each, what) for each in input[3:]] if any(input[3:]) else []
-        return _seal([self.tree(input.data, what, depth=0), self.tree(input.request_id, what), input.at, *traces])
+        return seal([self.tree(input.data, what, depth=0), *(self.tree(each, what) for each in input[1:])])
 
     def load_input(self, data: bytes) -> Input:
         return Input(*self.load(data, "An input"))
+
+    def question(self, request: ExternalRequest) -> Question:
+        expires = None if request.expires_at is None else to_microseconds(request.expires_at)
+        return Question(request.request_id, request.port_info.port_id, expires, self.dump(request, "a request"))
+
+    def load_request_or_sketch(self, data: bytes) -> ExternalRequest:
+        """Where its classes are unknown here, its port takes any type and its data is as `CheckpointView` shows it."""
+        try:
+            request: ExternalRequest = self.load(data, "A request")
+            return request
+        except CheckpointMismatchError:
+            tree = unseal(data, "A request")
+        port, expires_at = RequestPortInfo(object, object, tree["port_info"]["$value"][0]), tree.get("expires_at")
+        request_id, expires_at = self._decoder.decode([tree["request_id"], expires_at], 0)
+        return ExternalRequest(port, request_id, readable(tree["data"]), expires_at)
 
     def event_tree(self, event: WorkflowEvent) -> Tree:
         try:
@@ -101,38 +112,48 @@ class Codec:
     def batch(self, events: Sequence[WorkflowEvent]) -> list[EventBatch]:
         return batches_of([self.event_tree(event) for event in events])
 
-    def load_events(self, last: int, data: bytes) -> list[WorkflowEvent]:
-        what = f"The batch of events up to number {last}"
+    def load_events(self, batches: Sequence[StoredBatch], after: int) -> list[WorkflowEvent]:
+        """Those after that number, without gap or repeat."""
         events: list[WorkflowEvent] = []
-        with well_formed(what):
-            trees = _unseal(data, what)
-            for number, tree in enumerate(trees, last - len(trees) + 1):
-                try:
-                    event = self._decoder.decode(tree, -WRAPPING)
-                except CheckpointMismatchError as error:
-                    # Old events must not stand between a reader and the new ones.
-                    event = WorkflowWarningEvent(f"Event {number} cannot be read. {error}")
-                object.__setattr__(event, "sequence_number", number)
-                events.append(event)
+        for last, _, data in batches:
+            what = f"The batch of events up to number {last}"
+            with well_formed(what):
+                trees = unseal(data, what)
+                skipped = after - (last - len(trees))
+                if skipped < 0 or (skipped and events):
+                    raise missing_events(after)
+                events += [self._load_event(*each) for each in enumerate(trees[skipped:], after + 1)]
+            after = last
         return events
+
+    def _load_event(self, number: int, tree: Tree) -> WorkflowEvent:
+        try:
+            event: WorkflowEvent = self._decoder.decode(tree, -WRAPPING)
+        except CheckpointMismatchError as error:
+            # Old events must not stand between a reader and the new ones.
+            event = WorkflowWarningEvent(f"Event {number} cannot be read. {error}")
+        object.__setattr__(event, "sequence_number", number)
+        return event
 
     def dump_outcome(self, outcome: Outcome, snapshot: Snapshot) -> bytes:
         who = f"executor {outcome.node.key!r}"
         if outcome.error is not None:
-            return _seal([self.tree(each, who, errors=True) for each in (outcome.error, outcome.error_event)])
+            return seal([self.tree(each, who, errors=True) for each in (outcome.error, outcome.error_event)])
 
-        def state(table: tuple[str, ...], key: str, value: object) -> list[Tree]:
-            return [self.tree([*table, key], who), self.tree(value, f"state key {key!r} of {who}", depth=0)]
+        def state(table: Table, key: str, value: object) -> list[Tree]:
+            what, depth = (f"state key {key!r}", 0) if table[0] in STATE_KINDS else (f"a row of {table[0]}", -WRAPPING)
+            return [self.tree([*table, key], who), self.tree(stored_row(table, value), f"{what} of {who}", depth=depth)]
 
+        endings = [[[*each] for each in outcome.withdrawals], outcome.ended_frames]
         touched = [slot for slot in dict.fromkeys(outcome.touched) if slot not in outcome.writes]
-        return _seal(
+        return seal(
             [
-                [self.tree(envelope, f"a message from {who}") for envelope in outcome.sent],
+                [self.tree(stored_envelope(envelope), f"a message from {who}") for envelope in outcome.sent],
                 [state(*slot, value) for slot, value in outcome.writes.items()],
                 [state(*slot, snapshot.table(slot[0])[slot[1]]) for slot in touched],
                 [[name, self.tree(each, f"field {name!r} of {who}", depth=0)] for name, each in outcome.fields.items()],
-                self.tree(outcome.requests, f"a request of {who}"),
-                self.tree([outcome.created, outcome.undelivered, outcome.halted], who),
+                self.tree([[*each] for each in outcome.requests], f"a request of {who}"),
+                self.tree([outcome.created, outcome.undelivered, outcome.halted, endings], who),
             ]
         )
 
@@ -142,41 +163,13 @@ class Codec:
         if failed:
             outcome.error, outcome.error_event = parts
             return outcome
-        outcome.sent, writes, touched, fields, outcome.requests, rest = parts
-        outcome.created, outcome.undelivered, outcome.halted = rest
-        outcome.writes = {(tuple(table), key): value for (*table, key), value in writes}
+        sent, writes, touched, fields, asked, (outcome.created, outcome.undelivered, outcome.halted, *endings) = parts
+        outcome.sent, outcome.requests = [Envelope(*each) for each in sent], [AskedRequest(*each) for each in asked]
+        for withdrawals, outcome.ended_frames in endings:  # which version 1 of the tables lacks
+            outcome.withdrawals = [Withdrawal(*each) for each in withdrawals]
+        outcome.writes = {(tuple(table), key): named_row(tuple(table), value) for (*table, key), value in writes}
         outcome.fields = dict(fields)
         for (*table, key), value in touched:
             snapshot.tables[tuple(table)][key] = value
             outcome.touched.append((tuple(table), key))
         return outcome
-
-
-def batches_of(trees: list[Tree], checkpoint_id: str | None = None) -> list[EventBatch]:
-    """One, unless the events are too large together. `checkpoint_id` goes with the last."""
-    try:
-        return [EventBatch(len(trees), _seal(trees), checkpoint_id)] if trees else []
-    except CheckpointLimitError:
-        if len(trees) == 1:
-            raise
-    return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint_id)
-
-
-def dump_texts(texts: list[str]) -> bytes | None:
-    return _seal(texts) if texts else None
-
-
-def load_texts(data: bytes | None) -> list[str]:
-    return [] if data is None else list(_unseal(data, "A session's notes"))
-
-
-def _unseal(data: bytes, what: str) -> Tree:
-    with well_formed(what):
-        return wire._from_msgpack(data, what)["value"]
-
-
-def _seal(tree: Tree) -> bytes:
-    data = wire.to_msgpack({"value": tree})
-    if len(data) > limits.MAX_BYTES:
-        raise CheckpointLimitError(f"Cannot save {len(data):,} bytes at once: {limits.TOO_LARGE}.")
-    return data

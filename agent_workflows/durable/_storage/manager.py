@@ -9,8 +9,7 @@ from agent_workflows._graph.ids import check_id
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
-from agent_workflows.durable import _commands as commands
-from agent_workflows.durable import _tables as tables
+from agent_workflows.durable._storage import commands, sessions
 from agent_workflows.stores._databases import DatabaseCheckpointStore
 
 
@@ -27,7 +26,7 @@ class SessionStore(DatabaseCheckpointStore):
         ids, key = {each.checkpoint_id for each in keys}, checkpoint_table.session_key(session_id)
 
         def delete(connection: Connection) -> None:
-            session = tables.lock_session(connection, key)
+            session = sessions.intact(sessions.lock_session(connection, key))
             if session is None:
                 return
             if session.head in ids:
@@ -37,8 +36,9 @@ class SessionStore(DatabaseCheckpointStore):
             if through := max((last for last, id in connection.execute(sql, (key,)) if id in ids), default=0):
                 connection.execute("DELETE FROM agent_workflows_events WHERE session = ? AND last <= ?", (key, through))
                 session.first_event = through + 1
-                tables.save_session(connection, session)
+                sessions.save_session(connection, session)
 
+        await self._database.make_room_to_delete()
         await self._database.write(delete, idempotent=True)
 
 
@@ -49,11 +49,12 @@ class SessionManager(CheckpointManager):
 
     async def delete_session(self, session_id: str) -> list[CheckpointInfo]:
         """Delete the session with its checkpoints, events and answers. A worker that is on it stops."""
-        address = commands.Address(self._owner, check_id(session_id, "A session id"))
-        ids = await self._database.write(lambda connection: commands.delete(connection, address))
+        address = sessions.Address(self._owner, check_id(session_id, "A session id"))
+        await self._database.make_room_to_delete()
+        ids = await self._database.write(lambda connection: commands.delete(connection, address.key, address.store_key))
         return [CheckpointInfo(session_id, id) for id in ids]
 
     async def _protected(self, session_id: str) -> Collection[str]:
-        key = commands.Address(self._owner, session_id).key
-        session = await self._database.read(lambda connection: tables.read_session(connection, key))
+        key = sessions.Address(self._owner, session_id).key
+        session = await self._database.read(lambda connection: sessions.read_session(connection, key))
         return [session.head] if session is not None and session.head else []

@@ -14,11 +14,12 @@ from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.plan import Plan
 from agent_workflows._kernel.topology import Node
 from agent_workflows._sql.connection import Connection
-from agent_workflows.durable import _tables as tables
-from agent_workflows.durable import _unsaved
-from agent_workflows.durable._journal import Journal
-from agent_workflows.durable._tables import Delivery, Session
-from agent_workflows.durable._warm import Warm
+from agent_workflows.durable._storage import requests
+from agent_workflows.durable._storage.deliveries import BROKEN, DONE, Delivery, save_delivery
+from agent_workflows.durable._storage.sessions import Session
+from agent_workflows.durable._workers import unsaved
+from agent_workflows.durable._workers.journal import Journal
+from agent_workflows.durable._workers.loaded import LoadedSession
 
 _DIGEST = 16
 
@@ -28,28 +29,25 @@ class Finished(NamedTuple):
 
     outcome: Outcome
     events: list[Tree]
-    questions: list[tuple[str, bytes]]
+    questions: list[requests.Question]
     shown: bytes
 
-    def ask(self, connection: Connection, session: Session) -> None:
-        for request_id, question in self.questions:
-            tables.add_request(connection, session, request_id, question)
 
-
-async def run(journal: Journal, warm: Warm, plan: Plan, node: Node, attempt: int) -> Outcome:
+async def run(journal: Journal, loaded: LoadedSession, plan: Plan, node: Node, attempt: int) -> Outcome:
     if attempt > 1:
         retried = DeliveryRetriedEvent(node.id, attempt)
         if node.parents:
-            retried.subworkflow_path = node.parents
+            node.mark(retried)
         journal.emit(retried)
-    instance = warm.runtime.instances.get(node)
+    instance = loaded.runtime.instances.get(node)
     executor = instance.executor if instance else getattr(node.binding, "executor_instance", None)
-    before = {} if executor is None else _unsaved.mark(executor)
-    step = Step(warm.runtime, warm.snapshot, journal, shared=len(plan.deliveries) > 1, provisional=True)
+    before = {} if executor is None else unsaved.mark(executor)
+    step = Step(loaded.runtime, loaded.snapshot, journal, shared=len(plan.deliveries) > 1, provisional=True)
+    step.retrying = journal.session.retrying
     outcome = await deliver(step, node, plan.deliveries[node])
     if executor is not None and outcome.error is None:
         try:
-            _unsaved.warn_of_changes(executor, before)
+            unsaved.warn_of_changes(executor, before)
         except WorkflowWarning as error:  # the application has made warnings errors
             outcome.error = error
     return outcome
@@ -62,7 +60,7 @@ def finish(journal: Journal, outcome: Outcome, shown: bytes) -> Finished:
     """
     earlier = [shown[start : start + _DIGEST] for start in range(0, len(shown), _DIGEST)]
     events: list[Tree] = []
-    questions: list[tuple[str, bytes]] = []
+    questions: list[requests.Question] = []
     for event in outcome.held:
         if type(event) is RequestInfoEvent and outcome.error is not None:
             continue
@@ -82,33 +80,32 @@ def finish(journal: Journal, outcome: Outcome, shown: bytes) -> Finished:
             shown += digest
         events.append(tree)
     if outcome.error is None:
-        asked = [request for carrier, request, _ in outcome.requests if carrier is None]
-        questions = [(request.request_id, journal.codec.dump(request, "a request")) for request in asked]
+        questions = [journal.codec.question(each.shown) for each in outcome.requests if each.carrier is None]
     return Finished(outcome, events, questions, shown)
 
 
-def store(journal: Journal, warm: Warm, outcome: Outcome, row: Delivery) -> None:
+def store(journal: Journal, loaded: LoadedSession, outcome: Outcome, row: Delivery) -> None:
     """Queue the outcome with its events, for the journal's next write."""
     value = None
     if outcome.error is None:
         try:
-            value = journal.codec.dump_outcome(outcome, warm.snapshot)
+            value = journal.codec.dump_outcome(outcome, loaded.snapshot)
         except CheckpointSerializationError as error:
             outcome.error = error
     finished = finish(journal, outcome, row.shown)
     if outcome.error is not None:
-        warm.spoilt = True
+        loaded.is_unusable = True
         try:
-            value = journal.codec.dump_outcome(outcome, warm.snapshot)
+            value = journal.codec.dump_outcome(outcome, loaded.snapshot)
         except CheckpointSerializationError:
             outcome.error_event = None
-            value = journal.codec.dump_outcome(outcome, warm.snapshot)
-    state = tables.DONE if outcome.error is None else tables.BROKEN
+            value = journal.codec.dump_outcome(outcome, loaded.snapshot)
+    state = DONE if outcome.error is None else BROKEN
     row = attrs.evolve(row, state=state, outcome=value, shown=finished.shown)
 
     def change(connection: Connection, session: Session) -> None:
-        tables.save_delivery(connection, session.key, row)
-        finished.ask(connection, session)
+        save_delivery(connection, session.key, row)
+        requests.ask(connection, session, finished.questions)
         session.crashes = 0
 
     journal.add(finished.events, change)

@@ -1,6 +1,5 @@
 """A worker's writes to one session. Each first checks that the session is still that worker's."""
 
-import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,14 +9,15 @@ from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._errors import CheckpointLimitError, CheckpointStoreError
 from agent_workflows._execution.event_queue import Signal
 from agent_workflows._graph.events import WorkflowEvent
-from agent_workflows._sql.connection import Connection
+from agent_workflows._sql.connection import Connection, Row
 from agent_workflows._sql.database import Database
-from agent_workflows.durable import _tables as tables
-from agent_workflows.durable._codec import Codec, batches_of
 from agent_workflows.durable._errors import ReplacedError
-from agent_workflows.durable._tables import Delivery, Session
-
-logger = logging.getLogger("agent_workflows.durable")
+from agent_workflows.durable._logger import logger
+from agent_workflows.durable._storage.codec import Codec
+from agent_workflows.durable._storage.deliveries import Delivery, read_deliveries
+from agent_workflows.durable._storage.events import EventBatch, append_events, batches_of
+from agent_workflows.durable._storage.inputs import read_taken
+from agent_workflows.durable._storage.sessions import Session, intact, lock_session, save_session
 
 # A handler that finishes within this many seconds costs no write of its own. A slower one's events go out live.
 _LINGER = 0.005
@@ -29,7 +29,8 @@ Change = Callable[[Connection, Session], None]
 
 class Written(NamedTuple):
     session: Session
-    inputs: list[tuple[int, bytes]]
+    # Those of the next superstep, if the write has opened it.
+    inputs: list[Row]
 
 
 class Journal:
@@ -40,7 +41,7 @@ class Journal:
         database: Database,
         session: Session,
         codec: Codec,
-        on_write: Callable[[bytes], None],
+        on_write: Callable[[Session], None],
         delivery: Delivery | None = None,
     ) -> None:
         self.session = session
@@ -117,31 +118,33 @@ class Journal:
             sizes = len(waiting), len(changes)
             batch = batches_of(waiting + (events or []), checkpoint_id)
             self._in_doubt = True
-            written = await self._insist(self._transaction(batch, [*changes, change] if change else [*changes]))
+            written = await self._write_until_stored(
+                self._transaction(batch, [*changes, change] if change else [*changes])
+            )
             self._in_doubt = False
             del waiting[: sizes[0]], changes[: sizes[1]]
             self.session = written.session
-            self._on_write(self._key)
+            self._on_write(written.session)
             return written
         finally:
             self._lock.release()
 
-    def _transaction(self, batch: list[tables.EventBatch], changes: list[Change]) -> Callable[[Connection], Written]:
+    def _transaction(self, batch: list[EventBatch], changes: list[Change]) -> Callable[[Connection], Written]:
         self._serial += 1
         serial, mine = self._serial, self._delivery
 
         def transaction(connection: Connection) -> Written:
-            session = tables.lock_session(connection, self._key)
+            session = intact(lock_session(connection, self._key))
             if session is None or session.epoch != self._epoch:
                 raise ReplacedError
             counter: Session | Delivery = session
             if mine is not None:
-                counter = tables.read_deliveries(connection, self._key, mine.node)[mine.node]
+                counter = read_deliveries(connection, self._key, mine.node)[mine.node]
                 if counter.attempt != mine.attempt:
                     raise ReplacedError
             if counter.serial < serial:  # else this is a repeat of a write whose reply was lost
                 counter.serial = serial
-                tables.append_events(connection, session, batch)
+                append_events(connection, session, batch)
                 for change in changes:
                     change(connection, session)
                 if mine is not None:
@@ -149,12 +152,12 @@ class Journal:
                         "UPDATE agent_workflows_deliveries SET serial = ? WHERE session = ? AND node = ?",
                         (serial, self._key, mine.node),
                     )
-                tables.save_session(connection, session)
-            return Written(session, [] if session.attempt else tables.read_inputs(connection, session))
+                save_session(connection, session)
+            return Written(session, [] if session.attempt else read_taken(connection, session))
 
         return transaction
 
-    async def _insist(self, transaction: Callable[[Connection], Written]) -> Written:
+    async def _write_until_stored(self, transaction: Callable[[Connection], Written]) -> Written:
         refusals, delay = 0, 0.05
         while True:
             try:
@@ -165,7 +168,7 @@ class Journal:
                 if refusals == _MAX_REFUSALS:
                     self._in_doubt, self.refused = False, True
                     raise
-                logger.warning("Session %r waits for its database: %s", self.session.session_id, error)
+                logger.warning("Session %r waits for its database: %s", self.session.id, error)
             await anyio.sleep(delay)
             delay = min(2 * delay, 2)
 

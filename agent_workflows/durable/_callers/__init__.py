@@ -1,0 +1,1 @@
+"""The side of those who start, answer and watch sessions."""

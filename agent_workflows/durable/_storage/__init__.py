@@ -1,0 +1,1 @@
+"""The tables, and the transactions on them. Nothing here runs a handler."""

@@ -1,0 +1,75 @@
+"""A session's events. They are stored a batch to a row, under the number of the last."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agent_workflows._checkpoints import wire
+from agent_workflows._checkpoints.encoder import Tree
+from agent_workflows._errors import CheckpointLimitError
+from agent_workflows._sql.connection import Connection
+from agent_workflows.durable._errors import EventsPrunedError
+from agent_workflows.durable._storage.sealed import seal
+from agent_workflows.durable._storage.sessions import Session
+
+_PAGE_BATCHES = 256
+_PAGE_BYTES = 2**21
+
+
+class EventBatch(NamedTuple):
+    size: int
+    value: bytes
+    checkpoint_id: str | None = None
+
+
+class StoredBatch(NamedTuple):
+    last: int
+    checkpoint_id: str | None
+    value: bytes
+
+
+def batches_of(trees: list[Tree], checkpoint_id: str | None = None) -> list[EventBatch]:
+    """One, unless the events are too large together. `checkpoint_id` goes with the last."""
+    try:
+        return [EventBatch(len(trees), seal(trees), checkpoint_id)] if trees else []
+    except CheckpointLimitError:
+        if len(trees) == 1:
+            raise
+    return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint_id)
+
+
+def append_events(connection: Connection, session: Session, batches: Iterable[EventBatch]) -> None:
+    for batch in batches:
+        session.last_event += batch.size
+        connection.execute(
+            "INSERT INTO agent_workflows_events VALUES (?, ?, ?, ?)",
+            (session.key, session.last_event, batch.checkpoint_id, batch.value),
+        )
+
+
+def check_kept(session: Session, after: int) -> None:
+    if after < session.first_event - 1:
+        raise EventsPrunedError(
+            f"Events of session {session.id!r} before number {session.first_event} have been pruned. "
+            f"Read on after number {session.first_event - 1}."
+        )
+
+
+def read_page(connection: Connection, session: Session, after: int) -> list[StoredBatch]:
+    """The next few batches, as many as fit a few megabytes, and at least one if the session has more events."""
+    check_kept(session, after)
+    if after >= session.last_event:
+        return []
+    sql = f"""SELECT last, checkpoint, value FROM (
+        SELECT *, sum(length(value)) OVER (ORDER BY last) - length(value) AS before FROM (
+            SELECT last, checkpoint, value FROM agent_workflows_events WHERE session = ? AND last > ? AND last <= ?
+            ORDER BY last LIMIT {_PAGE_BATCHES}
+        ) AS page
+    ) AS weighed WHERE before < {_PAGE_BYTES} ORDER BY last"""
+    rows = connection.execute(sql, (session.key, after, session.last_event))
+    if not rows or any(type(last) is not int for last, _, _ in rows):
+        raise missing_events(after)
+    return [StoredBatch(*row) for row in rows]
+
+
+def missing_events(after: int) -> Exception:
+    return wire.damaged("The session's log", f"event {after + 1} is missing or has another number")

@@ -1,0 +1,1 @@
+"""The side of the processes that run supersteps."""
