@@ -195,7 +195,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from agent_workflows._checkpoints.changes import CheckpointChange
-    from agent_workflows._checkpoints.survey import CheckpointSummary
+    from agent_workflows._checkpoints.session_scan import CheckpointSummary
     from agent_workflows._checkpoints.view import CheckpointView
     from agent_workflows._graph.stateful import AggregatingExecutor, StatefulExecutor, StreamingAggregators
 else:
@@ -203,7 +203,7 @@ else:
     _ON_FIRST_USE = {
         "AggregatingExecutor": "_graph.stateful",
         "CheckpointChange": "_checkpoints.changes",
-        "CheckpointSummary": "_checkpoints.survey",
+        "CheckpointSummary": "_checkpoints.session_scan",
         "CheckpointView": "_checkpoints.view",
         "StatefulExecutor": "_graph.stateful",
         "StreamingAggregators": "_graph.stateful",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from agent_workflows._checkpoints import limits
-from agent_workflows._checkpoints.long_lists import Grown, Part, Settled
+from agent_workflows._checkpoints.long_lists import EncodedPrefix, Grown, MutablePart
 from agent_workflows._checkpoints.registry import Registry, may_be_allowed
 from agent_workflows._checkpoints.shapes import Shape, shape_of
 from agent_workflows._errors import CheckpointLimitError, CheckpointSerializationError
@@ -18,7 +18,7 @@ Tree = Any
 
 _EXACT_IN_JSON = 2**53
 _WORTH_REMEMBERING = 8
-# The last items of a list are often still being filled in, and a change to a settled item costs the whole list.
+# The last items of a list are often still being filled in, and a change to a remembered item costs the whole list.
 _STILL_OPEN = 1
 _LISTS_WITH_ONE_START = 4
 _SECRETS = {("agent_workflows", "SecretString"), ("pydantic", "_SecretBase"), ("pydantic", "_SecretField")}
@@ -47,7 +47,7 @@ class Refusal(Exception):
 
 
 # By the identity of a list's first item, so that a list which is copied to grow it is recognised too.
-Memory = dict[tuple[int, ...], Settled]
+Memory = dict[tuple[int, ...], EncodedPrefix]
 
 
 class Encoder:
@@ -68,7 +68,7 @@ class Encoder:
         self.on_error = on_error
         self.memory: Memory = {}
         self.size = 0
-        self.mutables: list[Part] = []
+        self.mutables: list[MutablePart] = []
 
     def encode(self, value: Any, depth: int) -> Tree:
         kind = type(value)
@@ -132,7 +132,7 @@ class Encoder:
         if (key := next((each for each in keys if each not in self.memory), None)) is None:
             return self._items(items, depth)
         old = self.earlier.get(key) if self.earlier else None
-        old = self.memory[key] = old if old is not None and old.starts(items) else Settled()
+        old = self.memory[key] = old if old is not None and old.is_unchanged_start_of(items) else EncodedPrefix()
         self.size += old.size
         self.check_size(len(items))
         trees, known, parts, before = Grown(old.trees), len(old.items), self.mutables, len(self.mutables)

@@ -10,7 +10,7 @@ from operator import attrgetter, is_
 from typing import Any
 
 # A mutable part of a value: a list, set or dict; an object with the names of its attributes; or None for anything else.
-Part = Any
+MutablePart = Any
 
 
 class Grown(list[Any]):
@@ -50,7 +50,7 @@ def _watcher(kind: type, names: tuple[str, ...]) -> _Contents:
     return _Contents(attributes, lambda parts: map(len, map(vars, parts)) if kind.__dictoffset__ else ())
 
 
-class Settled:
+class EncodedPrefix:
     """The start of a long list, as it was last encoded."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Settled:
         self.has_mutables = False
         self._watched: dict[tuple[type, tuple[str, ...]], _Contents] = {}
 
-    def add(self, item: Any, tree: Any, size: int, parts: list[Part]) -> None:
+    def add(self, item: Any, tree: Any, size: int, parts: list[MutablePart]) -> None:
         self.has_mutables |= bool(parts)
         if any(part is None for part in parts):
             self.unwatched.append(len(self.items))
@@ -82,7 +82,7 @@ class Settled:
             self._watched[key] = _watcher(*key)
         self._watched[key].add(part)
 
-    def starts(self, items: Any) -> bool:
+    def is_unchanged_start_of(self, items: Any) -> bool:
         if len(self.items) > len(items) or not all(map(is_, self.items, items)):
             return False
         try:

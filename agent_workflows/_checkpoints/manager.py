@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from agent_workflows._checkpoints.changes import CheckpointChange
     from agent_workflows._checkpoints.history import History, Stored
     from agent_workflows._checkpoints.registry import Registry
-    from agent_workflows._checkpoints.survey import CheckpointSummary
+    from agent_workflows._checkpoints.session_scan import CheckpointSummary
     from agent_workflows._checkpoints.view import CheckpointView
 
 
@@ -69,15 +69,15 @@ class CheckpointManager:
 
     async def retrieve_tree(self, session_id: str) -> list[CheckpointSummary]:
         """Each checkpoint's parent, step, time and damage, in commit order. Checks checksums, and decodes no state."""
-        from agent_workflows._checkpoints.survey import summaries, survey
+        from agent_workflows._checkpoints.session_scan import scan_session, summaries
 
-        return summaries(await survey(self._log(session_id)))
+        return summaries(await scan_session(self._log(session_id)))
 
     async def verify(self, session_id: str) -> list[CheckpointSummary]:
         """Rebuild every checkpoint of the session, without its classes, and return those that cannot be loaded."""
-        from agent_workflows._checkpoints.survey import summaries, survey
+        from agent_workflows._checkpoints.session_scan import scan_session, summaries
 
-        return [each for each in summaries(await survey(self._log(session_id), replay=True)) if each.damage]
+        return [each for each in summaries(await scan_session(self._log(session_id), replay=True)) if each.damage]
 
     async def view(self, checkpoint: CheckpointInfo) -> CheckpointView:
         """What a checkpoint holds, as plain data. It needs neither the workflow nor its classes.
@@ -109,10 +109,10 @@ class CheckpointManager:
         cannot delete, and `CheckpointCorruptError`, having deleted nothing, if a checkpoint to keep is damaged.
         """
         from agent_workflows._checkpoints import pruning
-        from agent_workflows._checkpoints.survey import survey
+        from agent_workflows._checkpoints.session_scan import scan_session
 
         policy, log = pruning.Policy(keep_last, older_than), self._log(session_id)
-        entries = await survey(log)
+        entries = await scan_session(log)
         kept = policy.kept(entries) | set(await self._protected(session_id))
         deleted = await pruning.prune(log, entries, kept, dry_run=dry_run)
         if deleted and not dry_run:

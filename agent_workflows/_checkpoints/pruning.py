@@ -11,8 +11,8 @@ import datetime as dt
 from agent_workflows._checkpoints import limits
 from agent_workflows._checkpoints.full_disk import is_full_disk
 from agent_workflows._checkpoints.session_log import SessionLog
+from agent_workflows._checkpoints.session_scan import ScannedCheckpoint, ScannedSession
 from agent_workflows._checkpoints.store import CheckpointStore
-from agent_workflows._checkpoints.survey import Entry, Survey
 from agent_workflows._errors import (
     CheckpointCorruptError,
     CheckpointNotFoundError,
@@ -39,18 +39,18 @@ class Policy:
                 f"older_than must be a timedelta of zero or more, or a datetime with a time zone, not {older_than!r}."
             )
 
-    def kept(self, entries: Survey) -> set[str]:
+    def kept(self, entries: ScannedSession) -> set[str]:
         """A clock may have gone back, so all that was committed after a young checkpoint counts as young."""
         ids = list(entries)
         cut = max(0, len(ids) - max(1, self._keep_last))
-        young = next((place for place, id in enumerate(ids[:cut]) if self._is_young(entries[id])), cut)
+        young = next((position for position, id in enumerate(ids[:cut]) if self._is_young(entries[id])), cut)
         return set(ids[young:]) | (entries.keys() - {entry.parent_id for entry in entries.values()})
 
-    def _is_young(self, entry: Entry) -> bool:
+    def _is_young(self, entry: ScannedCheckpoint) -> bool:
         return self._age is not None and entry.time is not None and self._now - entry.time < self._age
 
 
-async def prune(log: SessionLog, entries: Survey, kept: set[str], *, dry_run: bool) -> list[CheckpointInfo]:
+async def prune(log: SessionLog, entries: ScannedSession, kept: set[str], *, dry_run: bool) -> list[CheckpointInfo]:
     for id, entry in entries.items():
         if id in kept and entry.error is not None:
             raise type(entry.error)(f"{entry.error} Pruning would have to keep it, so nothing was deleted.")
@@ -78,7 +78,7 @@ async def prune(log: SessionLog, entries: Survey, kept: set[str], *, dry_run: bo
     return [entry.info for id, entry in entries.items() if id in deleted]
 
 
-def _with_what_they_build_on(ids: set[str], entries: Survey) -> set[str]:
+def _with_what_they_build_on(ids: set[str], entries: ScannedSession) -> set[str]:
     needed = set(ids)
     for id, entry in reversed(entries.items()):
         if id in needed and entry.is_patch and entry.parent_id is not None:
@@ -99,7 +99,7 @@ async def _delete(log: SessionLog, doomed: list[CheckpointInfo]) -> None:
             batch_size //= 2
 
 
-async def _make_whole(log: SessionLog, entry: Entry) -> bool:
+async def _make_whole(log: SessionLog, entry: ScannedCheckpoint) -> bool:
     try:
         whole = entry.to_bytes((await log.read(entry.info)).as_whole())
         return len(whole) <= limits.MAX_BYTES and await log.replace(entry.info, whole)

@@ -62,7 +62,7 @@ class CheckpointStore(ABC):
         raise CheckpointStoreError(f"{type(self).__name__} cannot delete. Give it a delete_checkpoints method.")
 
     async def replace_checkpoint(self, session_id: str, key: CheckpointInfo, value: bytes) -> bool:
-        """Swap a checkpoint's bytes atomically, keeping its id, parent and place. Return whether the store can.
+        """Swap a checkpoint's bytes atomically, keeping its id, parent and order. Return whether the store can.
 
         Pruning uses this to free a checkpoint from its ancestors. Raises `CheckpointNotFoundError`.
         """

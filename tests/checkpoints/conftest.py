@@ -11,7 +11,7 @@ def place_for(kind, request, tmp_path):
 
 
 @pytest.fixture(params=REAL_STORES)
-def place(request, tmp_path):
+def stored_at(request, tmp_path):
     """A store's class name and its argument, which a child process can be given too."""
     return place_for(request.param, request, tmp_path)
 

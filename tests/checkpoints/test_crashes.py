@@ -14,9 +14,9 @@ from tests.checkpoints.flows import ROOT, countdown, python
 CHILD = ["-m", "tests.checkpoints.child"]
 
 
-def run_and_kill(place, loop, session_id, delay):
+def run_and_kill(stored_at, loop, session_id, delay):
     """The steps and checkpoint ids that the process announced."""
-    command = [sys.executable, *CHILD, "run_for_ever", *place, loop, session_id]
+    command = [sys.executable, *CHILD, "run_for_ever", *stored_at, loop, session_id]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
             first = process.stdout.readline()
@@ -28,8 +28,8 @@ def run_and_kill(place, loop, session_id, delay):
     return [(int(step), id) for step, id in map(str.split, lines)]
 
 
-async def check(place, session_id, announced):
-    async with getattr(stores, place[0])(place[1]) as store:
+async def check(stored_at, session_id, announced):
+    async with getattr(stores, stored_at[0])(stored_at[1]) as store:
         manager = CheckpointManager.create(store)
         assert await manager.verify(session_id) == []
         tree = await manager.retrieve_tree(session_id)
@@ -46,13 +46,13 @@ async def check(place, session_id, announced):
 
 
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
-def test_no_announced_checkpoint_is_lost_to_a_kill(place, kills):
+def test_no_announced_checkpoint_is_lost_to_a_kill(stored_at, kills):
     source, announced = random.Random(kills), {}
     for number in range(kills):
         session_id = "pruned" if number % 4 == 3 else f"s{number // 10}"
         loop = source.choice(["asyncio", "trio"])
-        announced.setdefault(session_id, []).extend(run_and_kill(place, loop, session_id, source.random() * 0.04))
-        anyio.run(check, place, session_id, announced[session_id], backend=loop)
+        announced.setdefault(session_id, []).extend(run_and_kill(stored_at, loop, session_id, source.random() * 0.04))
+        anyio.run(check, stored_at, session_id, announced[session_id], backend=loop)
 
 
 def on_a_small_disk(directory):

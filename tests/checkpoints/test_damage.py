@@ -75,8 +75,8 @@ async def test_random_damage_gives_a_checkpoint_error_or_the_right_result(store,
     for _ in range(1000):
         victim = source.choice(checkpoints)
         data = bytearray(intact[victim])
-        place = source.randrange(len(data))
-        data[place : place + source.choice([0, 1, 1, 9, 10**6])] = source.randbytes(source.choice([0, 1, 1, 4]))
+        position = source.randrange(len(data))
+        data[position : position + source.choice([0, 1, 1, 9, 10**6])] = source.randbytes(source.choice([0, 1, 1, 4]))
         store.values = intact | {victim: bytes(data)}
         try:
             assert await manager.view(checkpoints[-1]) == right

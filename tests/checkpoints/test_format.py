@@ -55,8 +55,11 @@ def test_the_fixtures_hold_every_kind_of_table_and_patch():
     assert all(start in json.dumps(changes) for start in ['{"set":', '{"keep":', '{"fields":', '{"add":'])
 
 
-def test_files_are_utf8_under_any_locale(place):
+def test_files_are_utf8_under_any_locale(stored_at):
     variables = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    assert python("-m", "tests.checkpoints.child", "odd_text", *place, "trio", **variables).split() == ["ascii", "same"]
-    if place[0] == "FileSystemCheckpointStore":
-        assert "漢字 🎉" in min(Path(place[1]).glob("*/*.json")).read_text(encoding="utf-8")
+    assert python("-m", "tests.checkpoints.child", "odd_text", *stored_at, "trio", **variables).split() == [
+        "ascii",
+        "same",
+    ]
+    if stored_at[0] == "FileSystemCheckpointStore":
+        assert "漢字 🎉" in min(Path(stored_at[1]).glob("*/*.json")).read_text(encoding="utf-8")

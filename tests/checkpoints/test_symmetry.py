@@ -17,9 +17,9 @@ def assorted(seed, count):
     return [*values.HASHABLE, *values.UNHASHABLE, *(any_value(source) for _ in range(count))]
 
 
-async def test_values_come_back_the_same_from_every_store_and_format(place, create):
-    async with getattr(stores, place[0])(place[1]) as store:
-        given = assorted(str(place[0]), 150)
+async def test_values_come_back_the_same_from_every_store_and_format(stored_at, create):
+    async with getattr(stores, stored_at[0])(stored_at[1]) as store:
+        given = assorted(str(stored_at[0]), 150)
         assert exact(await round_trip(create(store), given, configure=allow)) == exact(given)
 
 
@@ -92,8 +92,8 @@ def changeable(value):
 def change_in_place(source, root):
     target, new = source.choice([root, *changeable(root)]), fresh(source, 3)
     if isinstance(target, list) and target and source.random() < 0.7:
-        place = source.randrange(len(target))
-        target[place : place + source.randrange(3)] = [new] * source.randrange(2)
+        position = source.randrange(len(target))
+        target[position : position + source.randrange(3)] = [new] * source.randrange(2)
     elif isinstance(target, list | collections.deque):
         target.append(new)
     elif isinstance(target, dict):

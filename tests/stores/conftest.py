@@ -4,7 +4,7 @@ from agent_workflows import stores
 
 
 @pytest.fixture(params=["FileSystemCheckpointStore", "SqliteCheckpointStore", "PostgresCheckpointStore"])
-def place(request, tmp_path):
+def stored_at(request, tmp_path):
     """A store's class name and its argument, which a child process can be given too."""
     if request.param == "PostgresCheckpointStore":
         return request.param, request.getfixturevalue("postgres_url")
@@ -12,5 +12,5 @@ def place(request, tmp_path):
 
 
 @pytest.fixture
-def make_store(place):
-    return lambda: getattr(stores, place[0])(place[1])
+def make_store(stored_at):
+    return lambda: getattr(stores, stored_at[0])(stored_at[1])

@@ -22,9 +22,9 @@ def anyio_backend():
 
 
 @contextmanager
-def child(job, place, **env):
+def child(job, stored_at, **env):
     with subprocess.Popen(
-        [sys.executable, HERE / "child.py", job, *place],
+        [sys.executable, HERE / "child.py", job, *stored_at],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -43,9 +43,9 @@ def release(processes, after="ready"):
         print(file=process.stdin, flush=True)
 
 
-async def test_processes_that_start_together_and_race_make_one_chain(place, make_store):
+async def test_processes_that_start_together_and_race_make_one_chain(stored_at, make_store):
     with ExitStack() as stack:
-        processes = [stack.enter_context(child("race", place)) for _ in range(4)]
+        processes = [stack.enter_context(child("race", stored_at)) for _ in range(4)]
         release(processes)
         assert [process.stdout.readline() for process in processes] == ["opened\n"] * 4
         async with make_store() as store:
@@ -59,12 +59,12 @@ async def test_processes_that_start_together_and_race_make_one_chain(place, make
 
 
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
-async def test_a_kill_loses_no_announced_checkpoint(place, make_store, kills):
+async def test_a_kill_loses_no_announced_checkpoint(stored_at, make_store, kills):
     moments = random.Random(0)
     async with make_store() as store:
         announced = {(await store.create_checkpoint("s", b"")).checkpoint_id}
     for _ in range(kills):
-        with child("commit_for_ever", place) as process:
+        with child("commit_for_ever", stored_at) as process:
             release([process])
             announced.add(process.stdout.readline().strip())
             time.sleep(moments.uniform(0, 0.02))  # Picks the moment; nothing depends on its length.
@@ -100,16 +100,16 @@ async def test_a_kill_before_any_file_operation_leaves_a_usable_directory(tmp_pa
     assert step > 20
 
 
-@pytest.mark.parametrize("place", ["FileSystemCheckpointStore", "SqliteCheckpointStore"], indirect=True)
-async def test_a_write_that_does_not_fit_fails_clearly_and_harms_nothing(place, make_store):
+@pytest.mark.parametrize("stored_at", ["FileSystemCheckpointStore", "SqliteCheckpointStore"], indirect=True)
+async def test_a_write_that_does_not_fit_fails_clearly_and_harms_nothing(stored_at, make_store):
     async with make_store() as store:
         await store.create_checkpoint("s", b"before")
-    with child("fill_disk", place) as process:
+    with child("fill_disk", stored_at) as process:
         release([process])
         message = process.stdout.read()
         assert process.wait() == 0
-    assert place[1] in message
-    assert "disk" in message.replace(place[1], "")
+    assert stored_at[1] in message
+    assert "disk" in message.replace(stored_at[1], "")
     async with make_store() as store:
         index = await store.retrieve_index("s")
         assert [await store.retrieve_checkpoint("s", key) for key in index] == [b"before", b"after"]
