@@ -40,7 +40,14 @@ def test_an_installed_copy_runs_a_sample_and_names_the_extra_that_a_feature_need
     assert package.is_relative_to(tmp_path)
     assert (package / "py.typed").exists()
     call(python, "-I", "-c", "import agent_workflows.durable, agent_workflows.stores, agent_workflows.testing")
-    for module, extra in [("durable.temporal", "temporal"), ("agents.openai", "(agents|openai)"), ("ag_ui", "ag-ui")]:
+    for module, extra in [
+        ("durable.temporal", "temporal"),
+        ("agents.openai", "(agents|openai)"),
+        ("agents.mcp", "(agents|mcp)"),
+        ("evaluation", "agents"),
+        ("declarative", "declarative"),
+        ("ag_ui", "ag-ui"),
+    ]:
         failed = subprocess.run(
             [python, "-I", "-c", f"import agent_workflows.{module}"], capture_output=True, text=True
         )

@@ -18,8 +18,17 @@ from agent_workflows._cli.app import cli
 ROOT = Path(__file__).parent.parent
 RECORD = Path(__file__).with_name("public_api.json")
 MODULES = [
-    f"agent_workflows{suffix}"
-    for suffix in ("", ".stores", ".durable", ".durable.temporal", ".agents", ".agents.openai", ".ag_ui", ".testing")
+    "agent_workflows",
+    "agent_workflows.stores",
+    "agent_workflows.durable",
+    "agent_workflows.durable.temporal",
+    "agent_workflows.agents",
+    "agent_workflows.agents.openai",
+    "agent_workflows.agents.mcp",
+    "agent_workflows.evaluation",
+    "agent_workflows.declarative",
+    "agent_workflows.ag_ui",
+    "agent_workflows.testing",
 ]
 
 
