@@ -16,9 +16,10 @@ from mcp.client._memory import InMemoryTransport
 from mcp.server import Server
 
 from agent_workflows import ConfigurationError
-from agent_workflows.agents import ChatRole, DataContent, FunctionResultContent
+from agent_workflows.agents import AgentWorkflowBuilder, ChatRole, DataContent, FunctionResultContent
 from agent_workflows.agents.mcp import HttpClientTransport, McpClient, McpClientError, StdioClientTransport
 from agent_workflows.testing import ScriptedChatClient
+from tests.agents.teams import outputs
 
 SERVER = Path(__file__).with_name("mcp_server.py")
 call = ScriptedChatClient.call
@@ -90,6 +91,23 @@ async def test_a_child_that_died_between_calls_costs_no_call():
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         await anyio.sleep(0.1)  # For the end of its output to be read, which nothing public shows.
         assert (await client.call_tool("add", {"a": 1, "b": 2})).content[0].text == "3"
+
+
+@pytest.mark.slow
+async def test_a_worker_outlives_a_server_that_its_sessions_share(deploy):
+    def model(prompt):
+        last = prompt[-1]
+        return last.contents[0].result if last.role is ChatRole.TOOL else call(last.text)
+
+    def build():
+        return AgentWorkflowBuilder.build_sequential(ScriptedChatClient(model).as_ai_agent(name="teller", tools=tools))
+
+    async with await McpClient.create(stdio()) as client:
+        tools = await client.list_tools()
+        async with deploy(build) as environment:
+            for tool, told in ("die", "may or may not have taken effect"), ("balance", "12"):
+                async with await environment.run(build(), tool) as run:
+                    assert told in outputs(run.outgoing_events)[0][-1].text
 
 
 async def answer_with_pin(request):
