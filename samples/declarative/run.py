@@ -52,4 +52,5 @@ if __name__ == "__main__":
     arguments = [each for each in sys.argv[1:] if each != "--trio"]
     if len(arguments) != 2:
         sys.exit("Usage: python run.py FILE INPUT [--trio]")
-    anyio.run(main, *arguments, backend="trio" if "--trio" in sys.argv else "asyncio")
+    file, text = arguments
+    anyio.run(main, file, text, backend="trio" if "--trio" in sys.argv else "asyncio")

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import anyio
@@ -13,7 +12,7 @@ from agent_workflows.agents.openai import OpenAIChatClient
 
 
 class LoggedTool(DelegatingAIFunction):
-    async def invoke_core(self, arguments: Mapping[str, Any]) -> object:
+    async def invoke_core(self, arguments: dict[str, Any]) -> object:
         print(f"Calling {self.name}")
         return await super().invoke_core(arguments)
 
