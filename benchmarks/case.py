@@ -12,7 +12,7 @@ from typing import Any
 
 import anyio
 
-ON_DISK = {"loop_disk", "chat", "resume"}
+ON_DISK = {"loop_disk", "chat", "resume", "yaml_loop"}
 SAVING = {*ON_DISK, "loop_memory"}
 STEPS_PER_SHORT_RUN = 5
 MESSAGE_BYTES = 1000

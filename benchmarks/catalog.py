@@ -40,6 +40,8 @@ PROBES = {
     "cancel": ("long_runs", 20),
     "durable": ("durable", 500),
     "answer": ("durable", 10),
+    "formula": ("formulas", 1000),
+    "yaml_loop": ("declarative", 300),
 }
 SIZES = {name: each.size for name, each in COMPARISONS.items()} | {name: size for name, (_, size) in PROBES.items()}
 WORKLOADS = [*COMPARISONS, "growth", *PROBES]
@@ -83,6 +85,9 @@ OPTIONS = {
     "checkpoints": (("ours",), "step: with checkpoints in memory"),
     "temporal": (("ours",), "durable, answer: on Temporal in place of SQLite"),
     "remote": (("ours",), "answer: the worker is another process"),
+    "goto": (("ours",), "yaml_loop: a GotoAction in place of a Foreach"),
+    "rows": (("ours",), "yaml_loop: each turn adds a row to a table"),
+    "messages": (("ours",), "yaml_loop: each turn adds a message to a conversation"),
     "thread": (("floor",), "commit on a worker thread"),
     "blocking": (("langgraph",), "stream() and SqliteSaver in place of their async twins"),
     "delta": (("langgraph",), "chat: keep the history in a DeltaChannel"),
@@ -162,6 +167,10 @@ def jobs_for(workload: str, peers: list[str], scale: float) -> list[Job]:
             return ours(workload, ["", "idle"], saving) + ours(workload, ["keys"], saving, times=2)
         case "build":
             return ours(workload) + ours(workload, times=10)
+        case "formula":
+            return ours(workload) + ours(workload, times=100)
+        case "yaml_loop":
+            return [job for times in (1, 10) for job in ours(workload, ["", "goto", "rows", "messages"], times=times)]
         case "neighbour" | "cancel":
             return ours(workload, loops)
         case "durable":

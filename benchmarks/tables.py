@@ -10,6 +10,7 @@ IMPORT_OVER_FLOOR = 1.7
 TRIO_ALLOWANCE = 1.25
 GROWTH_AT_TEN_TIMES = 13
 SAME_COST = 1.25
+FORMULA_OVER_PYTHON = 30
 FLAT_BYTES = 2e6
 PROMPT_SECONDS = 0.005
 
@@ -151,6 +152,13 @@ def _answers(results: Results) -> Rows:
         yield [_server(job), "another process" if "remote" in job.options else "same process", *_delays(results, job)]
 
 
+def _formulas(results: Results) -> Rows:
+    yield ["Unread variables and rows", "Median formula", "Slowest formula", f"At most {FORMULA_OVER_PYTHON}x"]
+    for job in results.jobs("formula", "ours"):
+        median, most = (results.median(job, f"{name}_over_python") for name in ("median", "most"))
+        yield [f"{job.size:,}", f"{median:.1f}x", f"{most:.1f}x", _verdict(most <= FORMULA_OVER_PYTHON)]
+
+
 def _configurations(results: Results) -> Rows:
     yield ["Workload", "Engine", "Median", "Range", "Runs", "Over ours", "Stored"]
     for name in COMPARISONS:
@@ -187,6 +195,7 @@ def markdown(results: Results) -> str:
         "Beside a busy run": _fairness(results),
         "Durable supersteps": _durable(results),
         "From an answer to the next handler": _answers(results),
+        "Formulas over plain Python": _formulas(results),
     }
     tables = {title: list(rows) for title, rows in sections.items()}
     parts = [f"## {title}\n\n{_table(rows)}" for title, rows in tables.items() if len(rows) > 1]

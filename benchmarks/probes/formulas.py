@@ -1,7 +1,4 @@
-"""What a compiled formula costs, against the same expression in plain Python over the same values.
-
-Run `python -m benchmarks.probes.formulas` for a table.
-"""
+"""What a compiled formula costs, against the same expression in plain Python over the same values."""
 
 import statistics
 import time
@@ -67,11 +64,3 @@ async def formula(case: Case) -> None:
             ours / plain for ours, plain in (costs(source, variables, min(case.size, 2000)) for source in TYPICAL)
         ]
     case.figures.update(median_over_python=statistics.median(ratios), most_over_python=max(ratios))
-
-
-if __name__ == "__main__":
-    small, large = variables_with(0), variables_with(100_000)
-    print(f"{'Formula':45} {'microseconds':>12} {'over Python':>12} {'with 100,000 unread':>20}")
-    for source in TYPICAL:
-        (ours, plain), (ours_large, plain_large) = costs(source, small, 2000), costs(source, large, 2000)
-        print(f"{source:45} {ours * 1e6:12.1f} {ours / plain:12.1f} {ours_large / plain_large:20.1f}")
