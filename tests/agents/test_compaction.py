@@ -155,7 +155,6 @@ def pipeline():
     )
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("turns", [50, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("where", ["agent", "client", "history"])
 async def test_a_long_conversation_keeps_a_bounded_prompt_in_linear_space(tmp_path, where, turns, record_property):
