@@ -95,7 +95,7 @@ class Thread:
 
     def copy(self) -> "Thread":
         other = copy.copy(self)
-        changeable = dict | list | set | Transcript | VoidableWork
+        changeable = (dict, list, set, Transcript, VoidableWork)
         vars(other).update({name: each.copy() for name, each in vars(self).items() if isinstance(each, changeable)})
         return other
 
