@@ -1,4 +1,4 @@
-"""One process of the kill test: `python -m tests.agents.mcp_approval_child DATABASE SERVER LEDGER ask|approve`."""
+"""One process of the kill test: `python -m tests.agents.mcp_approval_child LOOP DATABASE SERVER LEDGER ask|approve`."""
 
 import sys
 from pathlib import Path
@@ -42,4 +42,4 @@ async def main(database, server, ledger, step):
 
 
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[1:], backend="trio" if sys.argv[-1] == "approve" else "asyncio")
+    anyio.run(main, *sys.argv[2:], backend=sys.argv[1])

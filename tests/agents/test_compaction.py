@@ -137,8 +137,9 @@ class Chatter(ScriptedChatClient):
 
     def _answer(self, prompt):
         self.prompts.clear()
-        results = [c.result for message in prompt for c in message.contents if isinstance(c, FunctionResultContent)]
-        assert set(results) <= {"found"}
+        contents = [content for message in prompt for content in message.contents]
+        results = [(each.call_id, each.result) for each in contents if isinstance(each, FunctionResultContent)]
+        assert results == [(each.call_id, "found") for each in contents if isinstance(each, FunctionCallContent)]
         self.largest = max(self.largest, len(prompt))
         if self._random.random() < 0.4:
             return [call("look", call_id=self._random.randbytes(6).hex()) for _ in range(self._random.randint(1, 3))]

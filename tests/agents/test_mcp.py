@@ -261,11 +261,12 @@ async def test_a_call_that_takes_too_long_fails():
 
 
 @pytest.mark.parametrize("over", ["stdio", "http"])
-def test_another_process_approves_an_mcp_call_after_a_kill(endpoint, tmp_path, over):
+def test_another_process_approves_an_mcp_call_after_a_kill(anyio_backend, endpoint, tmp_path, over):
     ledger = tmp_path / "ledger"
     ledger.touch()
     server = endpoint if over == "http" else over
-    command = [sys.executable, "-m", "tests.agents.mcp_approval_child", f"sqlite:///{tmp_path}/runs.db", server, ledger]
+    database = f"sqlite:///{tmp_path}/runs.db"
+    command = [sys.executable, "-m", "tests.agents.mcp_approval_child", anyio_backend, database, server, ledger]
     settings = {"stdout": subprocess.PIPE, "text": True, "cwd": SERVER.parents[2]}
     with subprocess.Popen([*command, "ask"], **settings) as child:
         try:

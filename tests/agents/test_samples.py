@@ -237,7 +237,8 @@ async def test_a_workflow_as_an_agent_keeps_two_streams_apart_and_remembers(run)
 async def test_all_three_agents_have_spans_in_one_trace(run):
     lines = await run("traced_workflow_as_agent", by_instructions(French="Salut", English="Hello"), typed="One")
     names, traces = zip(*re.findall(r"span (.*) in trace (\w+)", "\n".join(lines)), strict=True)
-    assert sorted(names) == ["invoke_agent Bilingual(bilingual)", "invoke_agent English", "invoke_agent French", "main"]
+    agents = [f"invoke_agent {name}" for name in ("Bilingual(bilingual)", "English", "French")]
+    assert sorted(names) == ["chat", "chat", *agents, "main"]
     assert len(set(traces)) == 1
     assert "French: Salut" in lines
 
