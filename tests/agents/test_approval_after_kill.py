@@ -19,11 +19,13 @@ def environment_url(request, tmp_path):
     ("kind", "step", "calls", "last_words"),
     [
         ("sequential", "approve", ["cashier", "auditor"], "checked"),
-        ("concurrent", "approve", ["cashier"], "noted pay the bill"),
-        ("handoff", "approve", ["cashier"], "settled"),
+        pytest.param("concurrent", "approve", ["cashier"], "noted pay the bill", marks=pytest.mark.slow),
+        pytest.param("handoff", "approve", ["cashier"], "settled", marks=pytest.mark.slow),
         ("handoff", "deny", ["cashier"], "refused"),
-        ("group_chat", "deny", ["cashier", "clerk"], "noted refused"),
-        ("magentic", "approve", ["cashier", "manager", "manager"], "FINAL pay the bill"),
+        pytest.param("group_chat", "deny", ["cashier", "clerk"], "noted refused", marks=pytest.mark.slow),
+        pytest.param(
+            "magentic", "approve", ["cashier", "manager", "manager"], "FINAL pay the bill", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_another_process_answers_after_a_kill(environment_url, tmp_path, kind, step, calls, last_words):

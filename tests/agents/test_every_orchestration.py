@@ -105,11 +105,12 @@ async def test_a_turn_given_during_an_approval_waits_and_spends_nothing(kind, de
         assert not any(isinstance(c, ToolApprovalRequestContent) for message in prompt for c in message.contents)
 
 
-async def test_fifty_sessions_of_one_definition_keep_to_themselves(kind):
+@pytest.mark.parametrize("count", [10, pytest.param(50, marks=pytest.mark.slow)])
+async def test_many_sessions_of_one_definition_keep_to_themselves(kind, count):
     team, results = Team(kind), {}
     workflow = team.build()
     environment = InProcessExecution.concurrent.with_checkpointing(CheckpointManager.create_in_memory())
-    markers = [f"<{number}>" for number in range(50)]
+    markers = [f"<{number}>" for number in range(count)]
 
     async def serve(marker):
         async with await environment.open_streaming(workflow) as run:
@@ -124,4 +125,4 @@ async def test_fifty_sessions_of_one_definition_keep_to_themselves(kind):
         m: [m] for m in markers
     }
     assert max(sum(each in repr(prompt) for each in markers) for _, prompt in team.prompts) == 1
-    assert len({key for _, _, key in team.payments}) == 50
+    assert len({key for _, _, key in team.payments}) == count

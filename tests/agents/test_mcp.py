@@ -68,6 +68,7 @@ async def test_an_agent_gets_text_structure_images_and_errors(endpoint):
     assert (prompt[-1].role, prompt[-1].contents[-1]) == (ChatRole.USER, DataContent(b"pixels", "image/png"))
 
 
+@pytest.mark.either_loop
 async def test_a_child_that_dies_is_a_tool_error_and_is_started_again(monkeypatch):
     monkeypatch.setenv("NOT_FOR_THE_SERVER", "secret")
     async with await McpClient.create(stdio(environment_variables={"BANK_KEY": "k"})) as client:
@@ -260,7 +261,7 @@ async def test_a_call_that_takes_too_long_fails():
             await client.call_tool("any")
 
 
-@pytest.mark.parametrize("over", ["stdio", "http"])
+@pytest.mark.parametrize("over", [pytest.param("stdio", marks=pytest.mark.slow), "http"])
 def test_another_process_approves_an_mcp_call_after_a_kill(anyio_backend, endpoint, tmp_path, over):
     ledger = tmp_path / "ledger"
     ledger.touch()

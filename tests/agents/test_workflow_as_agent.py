@@ -161,7 +161,8 @@ async def test_a_workflow_is_an_agent_in_another_and_each_question_is_asked_once
     assert (texts(output), len(team.payments)) == (["pay", "fetched", "one moment", "settled"], 1)
 
 
-async def test_fifty_sessions_of_one_agent_keep_to_themselves_and_interleaved_replies_stay_whole():
+@pytest.mark.parametrize("count", [10, pytest.param(50, marks=pytest.mark.slow)])
+async def test_many_sessions_of_one_agent_keep_to_themselves_and_interleaved_replies_stay_whole(count):
     team, replies = Team(None), {}
     echoes = [team.agent(name, lambda prompt: list("+".join(texts(prompt)))) for name in "ab"]
     agent = as_ai_agent(AgentWorkflowBuilder.build_concurrent(echoes))
@@ -172,9 +173,9 @@ async def test_fifty_sessions_of_one_agent_keep_to_themselves_and_interleaved_re
         replies[marker] = texts((await agent.run_streaming("!", session).to_agent_response()).messages)
 
     async with anyio.create_task_group() as group:
-        for number in range(50):
+        for number in range(count):
             group.start_soon(serve, f"<{number}>")
-    assert replies == {f"<{n}>": [f"<{n}>+<{n}>+!"] * 2 for n in range(50)}
+    assert replies == {f"<{n}>": [f"<{n}>+<{n}>+!"] * 2 for n in range(count)}
 
 
 @pytest.mark.parametrize("leave", ["close", "drop", "cancel"])
