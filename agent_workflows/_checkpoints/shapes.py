@@ -348,8 +348,11 @@ class CustomShape(Shape):
     def __init__(self, cls: type, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> None:
         super().__init__(cls, {})
         self._encode, self._decode = encode, decode
-        # For what was saved before the class had a codec.
-        self.by_attributes = _shape_by_attributes(cls)
+
+    @functools.cached_property
+    def by_attributes(self) -> Shape | None:
+        """For what was saved before the class had a codec."""
+        return _shape_by_attributes(self.cls)
 
     def take_apart(self, value: Any) -> Values:
         return {"$value": self._encode(value)}
