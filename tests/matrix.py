@@ -16,6 +16,7 @@ import pytest
 from tests.environments import ON_A_SERVER
 
 LOOPS = ["asyncio", "trio"]
+LOOP_PARAMETERS = ["anyio_backend", "loop"]  # The second is for a test that runs its loop in another process.
 CASES_ON_A_SERVER = 2
 
 
@@ -47,13 +48,16 @@ def _parameters(item):
     return item.callspec.params if hasattr(item, "callspec") else {}
 
 
+def _loop_parameter(item):
+    return next((name for name in LOOP_PARAMETERS if _parameters(item).get(name) in LOOPS), None)
+
+
 def _cases(items):
     """Each case's items, one for each loop, by its other parameters. Those need not be hashable."""
     cases = defaultdict(list)
     for item in items:
         parameters = dict(_parameters(item))
-        if parameters.get("anyio_backend") in LOOPS:
-            del parameters["anyio_backend"]
+        parameters.pop(_loop_parameter(item), None)
         cases[tuple((name, each if type(each) is str else id(each)) for name, each in parameters.items())].append(item)
     return cases
 
@@ -71,7 +75,7 @@ def _sampled(cases, turn):
 def _paired(cases, turn, swapped):
     lead = Counter()  # how many more times a parameter's value has had the first loop than the second
     for case, items in cases.items():
-        is_on_each_loop = [_parameters(item).get("anyio_backend") for item in items] == LOOPS
+        is_on_each_loop = [_parameters(item).get(_loop_parameter(item)) for item in items] == LOOPS
         if not is_on_each_loop or (len(cases) == 1 and not items[0].get_closest_marker("either_loop")):
             yield from items
             continue

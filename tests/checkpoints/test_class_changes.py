@@ -74,14 +74,8 @@ def app(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [*HEADS, "plain"])
-def test_a_class_may_move_and_gain_a_default_and_nothing_else(app, kind):
+def test_a_class_may_move_and_gain_a_default(app, kind):
     app("save", define(kind, "amount: int"))
-    for fields, problem in [
-        (["total: int = 0"], "no longer has the field 'amount'"),
-        (["amount: int", "note: str"], "has a new field 'note' without a default"),
-        (["amount: str"], "now has field 'amount' as str, but it holds a int"),
-    ]:
-        assert app("show", define(kind, *fields)).endswith(f"cannot be loaded. Class Order {problem}.")
     grown = define(kind, "amount: int | None", "note: str = 'none'")
     # The old instance must still load after a step that saved only a new one.
     assert app("other show", grown, show="order.amount, order.note") == "__main__ Order 5 none"

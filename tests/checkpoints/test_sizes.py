@@ -78,12 +78,13 @@ async def test_a_session_that_is_resumed_for_each_turn_takes_linear_space(store)
 
 
 @pytest.mark.either_loop
-async def test_the_latest_of_10_000_checkpoints_is_found_and_restored_without_the_others(store):
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
+async def test_the_latest_of_many_checkpoints_is_found_and_restored_without_the_others(store, count):
     manager = CheckpointManager.create(store)
-    async with await InProcessExecution.run(keeper(*map(put, range(10_000))), "go", manager, "s") as run:
-        for _ in range(9_999):
+    async with await InProcessExecution.run(keeper(*map(put, range(count))), "go", manager, "s") as run:
+        for _ in range(count - 1):
             await run.resume("go")
     latest = await manager.get_latest_checkpoint("s")
-    assert (latest, store.reads) == (run.checkpoints[9_999], 1)
+    assert (latest, store.reads) == (run.checkpoints[count - 1], 1)
     async with await InProcessExecution.resume(keeper(get()), latest, manager):
         assert store.reads < 30

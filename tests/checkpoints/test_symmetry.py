@@ -107,7 +107,7 @@ def change_in_place(source, root):
         target.item = new
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
 async def test_every_change_in_place_is_saved_as_a_fresh_encoding_would_save_it(store, seed):
     create = CheckpointManager.create_json if seed % 2 else CheckpointManager.create
     source, manager, expected = random.Random(seed), create(store), []

@@ -74,3 +74,17 @@ async def test_a_class_and_an_enum_of_one_name_are_not_taken_for_each_other(stor
         await reloaded(store, kinds.CASH, Money)
     with pytest.raises(CheckpointMismatchError, match="not saved as an enum"):
         await reloaded(store, Money(), kinds)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        (["total: int = 0"], "no longer has the field 'amount'"),
+        (["amount: int", "note: str"], "has a new field 'note' without a default"),
+        (["amount: str"], "now has field 'amount' as str, but it holds a int"),
+    ],
+)
+async def test_saved_fields_that_no_longer_fit_are_refused(store, kind, fields, problem):
+    with pytest.raises(CheckpointMismatchError, match=rf"cannot be loaded\. Class Order {problem}\.$"):
+        await reloaded(store, order_class(kind, "amount: int")(amount=5), order_class(kind, *fields))

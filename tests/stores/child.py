@@ -1,5 +1,6 @@
 """A process that uses a store: child.py <job> <store class> <its argument>. It starts work on a line from stdin."""
 
+import itertools
 import os
 import resource
 import signal
@@ -49,9 +50,8 @@ async def fill_disk(store):
     await store.append_checkpoint("s", b"after", head)
 
 
-async def die_at_each_step(store):
-    """Commit, replace and delete, but die just before the file operation whose number is in DIE_AT."""
-    remaining = int(os.environ["DIE_AT"])
+async def die_at(store, remaining):
+    """Commit, replace and delete, but die just before the file operation with this number."""
 
     def dying(function):
         def call(*args, **kwargs):
@@ -72,6 +72,18 @@ async def die_at_each_step(store):
     await store.delete_checkpoints("s", [first])
 
 
+def die_at_each_step(kind, folder):
+    """Announces how each fork ended, until one gets through. Each has a folder of its own, and waits for no line."""
+    store_class = getattr(stores, kind)
+    for step in itertools.count(1):
+        if not (fork := os.fork()):
+            anyio.run(die_at, store_class(f"{folder}/{step}"), step)
+            os._exit(0)
+        announce(code := os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
+        if code != -signal.SIGKILL:
+            return
+
+
 async def main(job, kind, argument):
     store = getattr(stores, kind)(argument)
     announce("ready")
@@ -81,4 +93,7 @@ async def main(job, kind, argument):
 
 
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[1:])
+    if sys.argv[1] == "die_at_each_step":
+        die_at_each_step(*sys.argv[2:])
+    else:
+        anyio.run(main, *sys.argv[1:])

@@ -22,13 +22,13 @@ def anyio_backend():
 
 
 @contextmanager
-def child(job, stored_at, **env):
+def child(job, stored_at):
     with subprocess.Popen(
         [sys.executable, HERE / "child.py", job, *stored_at],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": str(HERE.parent.parent), **env},
+        env={**os.environ, "PYTHONPATH": str(HERE.parent.parent)},
     ) as process:
         try:
             yield process
@@ -80,13 +80,12 @@ async def test_a_kill_loses_no_announced_checkpoint(stored_at, make_store, kills
 
 
 async def test_a_kill_before_any_file_operation_leaves_a_usable_directory(tmp_path):
-    for step in itertools.count(1):
+    with child("die_at_each_step", ("FileSystemCheckpointStore", tmp_path)) as process:
+        *killed, finished = map(int, process.stdout)
+    assert (set(killed), finished) == ({-signal.SIGKILL}, 0)
+    assert len(killed) >= 20
+    for step in range(1, len(killed) + 1):
         directory = tmp_path / str(step)
-        with child("die_at_each_step", ("FileSystemCheckpointStore", directory), DIE_AT=str(step)) as process:
-            release([process])
-            if process.wait() == 0:
-                break
-            assert process.returncode == -signal.SIGKILL
         store = FileSystemCheckpointStore(directory)
         index = await store.retrieve_index("s")
         head = await store.retrieve_latest("s")
@@ -97,7 +96,6 @@ async def test_a_kill_before_any_file_operation_leaves_a_usable_directory(tmp_pa
         assert await store.retrieve_index("s") == [*index, new]
         await store.delete_checkpoints("s", [*index, new])
         assert not list(directory.glob("s-*"))
-    assert step > 20
 
 
 @pytest.mark.parametrize("stored_at", ["FileSystemCheckpointStore", "SqliteCheckpointStore"], indirect=True)
