@@ -11,8 +11,8 @@ import attrs
 from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._checkpoints.history import GRAPH, INBOX, Stored, well_formed
 from agent_workflows._checkpoints.readable import readable
+from agent_workflows._checkpoints.session_scan import time_of
 from agent_workflows._checkpoints.signature import NODE_KINDS
-from agent_workflows._checkpoints.survey import time_of
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._kernel.rows import (
     ANSWERS,

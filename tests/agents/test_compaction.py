@@ -137,8 +137,9 @@ class Chatter(ScriptedChatClient):
 
     def _answer(self, prompt):
         self.prompts.clear()
-        results = [c.result for message in prompt for c in message.contents if isinstance(c, FunctionResultContent)]
-        assert set(results) <= {"found"}
+        contents = [content for message in prompt for content in message.contents]
+        results = [(each.call_id, each.result) for each in contents if isinstance(each, FunctionResultContent)]
+        assert results == [(each.call_id, "found") for each in contents if isinstance(each, FunctionCallContent)]
         self.largest = max(self.largest, len(prompt))
         if self._random.random() < 0.4:
             return [call("look", call_id=self._random.randbytes(6).hex()) for _ in range(self._random.randint(1, 3))]
@@ -155,7 +156,6 @@ def pipeline():
     )
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("turns", [50, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("where", ["agent", "client", "history"])
 async def test_a_long_conversation_keeps_a_bounded_prompt_in_linear_space(tmp_path, where, turns, record_property):

@@ -16,9 +16,10 @@ from mcp.client._memory import InMemoryTransport
 from mcp.server import Server
 
 from agent_workflows import ConfigurationError
-from agent_workflows.agents import ChatRole, DataContent, FunctionResultContent
+from agent_workflows.agents import AgentWorkflowBuilder, ChatRole, DataContent, FunctionResultContent
 from agent_workflows.agents.mcp import HttpClientTransport, McpClient, McpClientError, StdioClientTransport
 from agent_workflows.testing import ScriptedChatClient
+from tests.agents.teams import outputs
 
 SERVER = Path(__file__).with_name("mcp_server.py")
 call = ScriptedChatClient.call
@@ -67,6 +68,7 @@ async def test_an_agent_gets_text_structure_images_and_errors(endpoint):
     assert (prompt[-1].role, prompt[-1].contents[-1]) == (ChatRole.USER, DataContent(b"pixels", "image/png"))
 
 
+@pytest.mark.either_loop
 async def test_a_child_that_dies_is_a_tool_error_and_is_started_again(monkeypatch):
     monkeypatch.setenv("NOT_FOR_THE_SERVER", "secret")
     async with await McpClient.create(stdio(environment_variables={"BANK_KEY": "k"})) as client:
@@ -90,6 +92,23 @@ async def test_a_child_that_died_between_calls_costs_no_call():
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         await anyio.sleep(0.1)  # For the end of its output to be read, which nothing public shows.
         assert (await client.call_tool("add", {"a": 1, "b": 2})).content[0].text == "3"
+
+
+@pytest.mark.slow
+async def test_a_worker_outlives_a_server_that_its_sessions_share(deploy):
+    def model(prompt):
+        last = prompt[-1]
+        return last.contents[0].result if last.role is ChatRole.TOOL else call(last.text)
+
+    def build():
+        return AgentWorkflowBuilder.build_sequential(ScriptedChatClient(model).as_ai_agent(name="teller", tools=tools))
+
+    async with await McpClient.create(stdio()) as client:
+        tools = await client.list_tools()
+        async with deploy(build) as environment:
+            for tool, told in ("die", "may or may not have taken effect"), ("balance", "12"):
+                async with await environment.run(build(), tool) as run:
+                    assert told in outputs(run.outgoing_events)[0][-1].text
 
 
 async def answer_with_pin(request):
@@ -242,12 +261,13 @@ async def test_a_call_that_takes_too_long_fails():
             await client.call_tool("any")
 
 
-@pytest.mark.parametrize("over", ["stdio", "http"])
-def test_another_process_approves_an_mcp_call_after_a_kill(endpoint, tmp_path, over):
+@pytest.mark.parametrize("over", [pytest.param("stdio", marks=pytest.mark.slow), "http"])
+def test_another_process_approves_an_mcp_call_after_a_kill(anyio_backend, endpoint, tmp_path, over):
     ledger = tmp_path / "ledger"
     ledger.touch()
     server = endpoint if over == "http" else over
-    command = [sys.executable, "-m", "tests.agents.mcp_approval_child", f"sqlite:///{tmp_path}/runs.db", server, ledger]
+    database = f"sqlite:///{tmp_path}/runs.db"
+    command = [sys.executable, "-m", "tests.agents.mcp_approval_child", anyio_backend, database, server, ledger]
     settings = {"stdout": subprocess.PIPE, "text": True, "cwd": SERVER.parents[2]}
     with subprocess.Popen([*command, "ask"], **settings) as child:
         try:

@@ -30,7 +30,7 @@ _BATCH_BYTES = 8 * 2**20
 
 @attrs.frozen
 class CheckpointSummary:
-    """One checkpoint's place in its session.
+    """One checkpoint's position in its session.
 
     `parent` is None for the first checkpoint, and where the parent has been pruned. `damage` says why the checkpoint
     cannot be loaded, or is None. `step` and `time` are None if its own bytes cannot be read.
@@ -59,7 +59,7 @@ def time_of(record: wire.Record) -> dt.datetime:
 
 
 @attrs.define
-class Entry:
+class ScannedCheckpoint:
     info: CheckpointInfo
     parent_id: str | None = None
     step: int | None = None
@@ -71,10 +71,10 @@ class Entry:
 
 
 # By checkpoint id, in commit order, so a parent comes before its children.
-Survey = dict[str, Entry]
+ScannedSession = dict[str, ScannedCheckpoint]
 
 
-def summaries(entries: Survey) -> list[CheckpointSummary]:
+def summaries(entries: ScannedSession) -> list[CheckpointSummary]:
     infos: dict[str | None, CheckpointInfo] = {id: entry.info for id, entry in entries.items()}
     return [
         CheckpointSummary(each.info, infos.get(each.parent_id), each.step, each.time, str(each.error or "") or None)
@@ -82,11 +82,11 @@ def summaries(entries: Survey) -> list[CheckpointSummary]:
     ]
 
 
-async def survey(log: SessionLog, *, replay: bool = False) -> Survey:
+async def scan_session(log: SessionLog, *, replay: bool = False) -> ScannedSession:
     """With `replay`, also applies every change, which finds a record that is intact but does not fit its parent."""
     index = await log.index()
     while True:
-        entries = {info.checkpoint_id: Entry(info) for info in index}
+        entries = {info.checkpoint_id: ScannedCheckpoint(info) for info in index}
         await _read_all(log, entries, keep_changes=replay)
         await _follow_chains(log, entries, replay)
         if not any(entry.error for entry in entries.values()):
@@ -97,7 +97,7 @@ async def survey(log: SessionLog, *, replay: bool = False) -> Survey:
             return entries
 
 
-async def _read_all(log: SessionLog, entries: Survey, keep_changes: bool) -> None:
+async def _read_all(log: SessionLog, entries: ScannedSession, keep_changes: bool) -> None:
     """Newest first, because a store hands over many ancestors in one call."""
     unread, count = dict(entries), 1
     while unread:
@@ -118,7 +118,7 @@ async def _read_all(log: SessionLog, entries: Survey, keep_changes: bool) -> Non
         count = max(1, min(2 * used, _BATCH_RECORDS, used * _BATCH_BYTES // (size + 1)))
 
 
-def _fill_in(log: SessionLog, entry: Entry, data: bytes, keep_changes: bool) -> None:
+def _fill_in(log: SessionLog, entry: ScannedCheckpoint, data: bytes, keep_changes: bool) -> None:
     try:
         record = log.parse(entry.info.checkpoint_id, data)
     except UNREADABLE as error:
@@ -130,10 +130,10 @@ def _fill_in(log: SessionLog, entry: Entry, data: bytes, keep_changes: bool) -> 
         entry.changes = record["changes"]
 
 
-async def _follow_chains(log: SessionLog, entries: Survey, replay: bool) -> None:
+async def _follow_chains(log: SessionLog, entries: ScannedSession, replay: bool) -> None:
     dependants = Counter(entry.parent_id for entry in entries.values() if entry.is_patch)
     states: dict[str, dict[Slot, Tree]] = {}
-    earlier: Survey = {}
+    earlier: ScannedSession = {}
     previous: CheckpointInfo | None = None
     for id, entry in entries.items():
         parent = earlier.get(entry.parent_id or "")
@@ -159,7 +159,7 @@ async def _follow_chains(log: SessionLog, entries: Survey, replay: bool) -> None
         earlier[id], previous = entry, entry.info
 
 
-def _problem_with(parent: Entry | None, step: int) -> str | None:
+def _problem_with(parent: ScannedCheckpoint | None, step: int) -> str | None:
     if parent is None:
         return "is missing"
     if parent.error is not None or parent.step is None:
