@@ -58,7 +58,7 @@ class _Watch:
 
     def __init__(self, handle: RunHandle, block: bool) -> None:
         self._handle = handle
-        self._events = handle.events
+        self._unread = handle.events.unread
         self._block = block
         self._begun = self._over = False
         self._yield_at = 0.0
@@ -67,9 +67,10 @@ class _Watch:
         return self
 
     async def __anext__(self) -> WorkflowEvent:
-        handle, events = self._handle, self._events
-        if events.unread and perf_counter() < self._yield_at and handle.serving and not events.unread[0]._ends_watch:
-            return events.unread.popleft()
+        unread = self._unread
+        if unread and perf_counter() < self._yield_at and self._handle.serving and not unread[0]._ends_watch:
+            return unread.popleft()
+        handle, events = self._handle, self._handle.events
         if not self._begun:
             _check_watchable(handle)
             await handle.begin_watch()

@@ -209,7 +209,7 @@ class StepLoop(RunHandle):
             self._fall_due()
         if self._lockstep or not self.serving or state.status is not RUNNING:
             return False
-        if perf_counter() >= self._yield_at or (self._stretch and self._stretch.scope.cancel_called):
+        if perf_counter() >= self._yield_at:
             await events.wait_for_room()
             await anyio.lowlevel.checkpoint()
             self._yield_at = perf_counter() + TIME_SLICE

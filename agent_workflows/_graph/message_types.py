@@ -195,20 +195,21 @@ class TypeTable(Generic[T]):
 
     def __init__(self, rows: Iterable[tuple[Pattern, T]]) -> None:
         self.rows = list(rows)
-        self._settled: dict[type, T | None] = {}
+        # The classes whose entry does not depend on the value.
+        self.settled: dict[type, T | None] = {}
         self._candidates: dict[type, list[tuple[Pattern, T]]] = {}
 
     def find(self, value: object) -> T | None:
         cls = type(value)
-        if cls in self._settled:
-            return self._settled[cls]
+        if cls in self.settled:
+            return self.settled[cls]
         candidates = self._candidates.get(cls)
         if candidates is None:
             near = [(row[0].distance(cls), row) for row in self.rows]
             ranked = sorted(((far, row) for far, row in near if far is not None), key=lambda pair: pair[0])
             candidates = self._candidates[cls] = [row for _, row in ranked]
             if all(pattern.by_class_alone for pattern, _ in candidates):
-                self._settled[cls] = _closest(candidates)
+                self.settled[cls] = _closest(candidates)
         fitting = [row for row in candidates if row[0].holds(value)]
         if len(fitting) > 1 and isinstance(value, Collection) and not len(value) and fitting[0][0].parts:
             return next(row[1] for row in self.rows if row in fitting and row[0].parts)
@@ -234,10 +235,10 @@ class TypeSet(TypeTable[bool]):
         super().__init__((pattern, True) for pattern in self.patterns)
 
     def accepts(self, value: object) -> bool:
-        return self._settled.get(type(value)) or self.find(value) is not None
+        return self.settled.get(type(value)) or self.find(value) is not None
 
     def accepts_each(self, values: Collection[object]) -> bool:
-        if all(self._settled.get(cls) for cls in set(map(type, values))):
+        if all(self.settled.get(cls) for cls in set(map(type, values))):
             return True
         return all(map(self.accepts, values))
 

@@ -239,6 +239,7 @@ class Protocol:
         self._port_routes = {id: route for id, (_, route) in routes._ports.items()}
         self._routes = tuple(routes._routes.values())
         self._notice_routes = {kind: routes._routes[kind] for kind in NOTICES if kind in routes._routes}
+        self._routes_by_class: dict[type, Route | None] = {}
         self._positions = shared_positions(*routes._routes)
         self.accepts = shared_set(*routes._routes)
 
@@ -259,10 +260,15 @@ class Protocol:
         self.sources = builder._sources
 
     def route_for(self, message: object) -> Route | None:
+        if type(message) in self._routes_by_class:
+            return self._routes_by_class[type(message)]
         if type(message) in SPECIAL_MESSAGES:
             return self._special_route(message)
         position = self._positions.find(message)
-        return self.catch_all if position is None else self._routes[position]
+        found = self.catch_all if position is None else self._routes[position]
+        if type(message) in self._positions.settled:
+            self._routes_by_class[type(message)] = found
+        return found
 
     def _special_route(self, message: Any) -> Route | None:
         """A handler without a type expects data, and would take a question, a refusal or a failure for a yes."""

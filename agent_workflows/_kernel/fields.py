@@ -97,7 +97,7 @@ async def catch_up(context: DeliveryContext, about_to_run: bool) -> None:
             _set_fields(executor, copied({k: v for k, v in executor._pristine.fields.items() if k not in stored}))
         _set_fields(executor, stored)
         await executor.on_checkpoint_restored(context)
-    elif not has_run:  # only an edit can have given it any
+    elif instance.saves and not has_run:  # only an edit can have given it any
         _set_fields(executor, copied(snapshot.table(node.fields_table)))
     instance.behind = False
 

@@ -48,6 +48,8 @@ class SessionStatus(enum.Enum):
     FAILED = "failed"
     CANCELLED = "cancelled"
 
+    __hash__ = object.__hash__  # an enum's own is written in Python, and each command looks its status up
+
 
 class RunStatus(enum.Enum):
     """Where a run stands."""
@@ -63,8 +65,8 @@ class RunStatus(enum.Enum):
     """Only timers are left."""
 
 
-Command = enum.Enum("Command", "START SEND FALL_DUE END_STEP HALT GO_ON FAIL RETRY RESTORE EDIT CANCEL")
-_Verdict = enum.Enum("_Verdict", "AS_LEFT HELD BUSY ENDED UNFIT")
+Command = enum.IntEnum("Command", "START SEND FALL_DUE END_STEP HALT GO_ON FAIL RETRY RESTORE EDIT CANCEL")
+_Verdict = enum.IntEnum("_Verdict", "AS_LEFT HELD BUSY ENDED UNFIT")
 
 NEW, RUNNING, PAUSED, SLEEPING, IDLE, HALTED, FAILED, CANCELLED = SessionStatus
 _AS_LEFT, _HELD, _BUSY, _ENDED, _UNFIT = _Verdict

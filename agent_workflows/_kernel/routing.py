@@ -14,6 +14,9 @@ from agent_workflows._kernel.outcome import Outcome, Step
 from agent_workflows._kernel.rows import CARRIED, CREATED, REQUESTS, Envelope, TraceHeaders, carried_key
 from agent_workflows._kernel.topology import Link, Node, template_of
 
+# Makes a named tuple in a third of the time that its constructor takes.
+_new = tuple.__new__
+
 
 async def route(
     step: Step,
@@ -33,7 +36,7 @@ async def route(
     runtime = step.runtime
     if runtime.instrument is not None and not observed:
         return await runtime.instrument.route(step, outcome, source, message, target_id, trace, links or source.links)
-    instances, created = runtime.instances, step.snapshot.table(CREATED)
+    instances, created = runtime.instances, step.snapshot.tables.get(CREATED, ())
     special = type(message) in SPECIAL_MESSAGES
     refused: list[Node] = []
     taken = connected = False
@@ -67,7 +70,7 @@ async def route(
                 handled, ignored = handled or barrier.collect, ignored and not barrier.collect
                 outcome.sent.append(Envelope(barrier.key, source.key, [message] if handled else [], trace))
             elif handled:
-                outcome.sent.append(Envelope(sink.key, source.key, message, trace))
+                outcome.sent.append(_new(Envelope, (sink.key, source.key, message, trace, None)))
             if handled and not ignored:
                 taken = True
             else:

@@ -1,6 +1,6 @@
 """Timers and deadlines: which is next, and what happens when they fall due."""
 
-from collections.abc import Iterator
+import datetime as dt
 
 from agent_workflows._graph.events import RequestClosedEvent
 from agent_workflows._graph.notices import PendingTimer, RequestTimedOut
@@ -13,14 +13,16 @@ from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Topology, template_of
 from agent_workflows._times import from_microseconds, to_microseconds
 
-_ONLY_MESSAGES = Leftovers(has_messages=True)
+_NOTHING, _ONLY_MESSAGES = Leftovers(), Leftovers(has_messages=True)
 
 
 def leftovers_of(snapshot: Snapshot) -> Leftovers:
     tables = snapshot.tables
-    if snapshot.inbox and not (TIMERS in tables or REQUESTS in tables or CARRIED in tables):
-        return _ONLY_MESSAGES
-    times = [timer.due for timer in snapshot.table(TIMERS).values()] + [due for due, _, _ in _deadlines(snapshot)]
+    if not (TIMERS in tables or REQUESTS in tables or CARRIED in tables):
+        return _ONLY_MESSAGES if snapshot.inbox else _NOTHING
+    times = [timer.due for timer in snapshot.table(TIMERS).values()]
+    if deadlines := _deadlines(snapshot):
+        times.append(to_microseconds(min(deadlines)[0]))
     return Leftovers(bool(snapshot.inbox), len(snapshot.table(REQUESTS)), min(times, default=None))
 
 
@@ -35,10 +37,8 @@ def fire(topology: Topology, snapshot: Snapshot, due: int) -> list[RequestClosed
     for key, timer in _in_order(snapshot, due):
         snapshot.delete(TIMERS, key)
         snapshot.inbox.append(Envelope(timer.executor, timer.executor, timer.message, timer.trace, timer.key_seed))
-    closer = RequestCloser(topology, snapshot)
-    for _, slot, request in sorted(
-        (each for each in _deadlines(snapshot) if each[0] <= due), key=lambda each: each[:2]
-    ):
+    closer, through = RequestCloser(topology, snapshot), from_microseconds(due)
+    for _, slot, request in sorted(each for each in _deadlines(snapshot) if each[0] <= through):
         if (first := closer.close(slot, "timed_out")) is not None:
             notice = RequestTimedOut(ExternalRequest(first.port, request.request_id, request.data, request.expires_at))
             seed = digest(request.request_id, request.expires_at)
@@ -51,10 +51,7 @@ def _in_order(snapshot: Snapshot, through: int | None = None) -> list[tuple[str,
     return sorted(timers, key=lambda each: (each[1].due, each[1].order, each[0]))
 
 
-def _deadlines(snapshot: Snapshot) -> Iterator[tuple[int, Slot, ExternalRequest]]:
-    for id, pending in snapshot.table(REQUESTS).items():
-        if pending.shown.expires_at is not None:
-            yield to_microseconds(pending.shown.expires_at), (REQUESTS, id), pending.shown
-    for key, carried in snapshot.table(CARRIED).items():
-        if carried.request is not None:
-            yield to_microseconds(carried.request.expires_at), (CARRIED, key), carried.request
+def _deadlines(snapshot: Snapshot) -> list[tuple[dt.datetime, Slot, ExternalRequest]]:
+    shown, carried = snapshot.table(REQUESTS).items(), snapshot.table(CARRIED).items()
+    deadlines = [(row.shown.expires_at, (REQUESTS, id), row.shown) for id, row in shown if row.shown.expires_at]
+    return deadlines + [(row.request.expires_at, (CARRIED, key), row.request) for key, row in carried if row.request]
