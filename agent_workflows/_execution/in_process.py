@@ -63,7 +63,7 @@ class InProcessExecutionEnvironment(ExecutionEnvironment):
     async def cancel(self, session_id: str) -> SessionStatus:
         """End a session for good, in a checkpoint of its own. Returns the status that it had.
 
-        A run that is open on it takes no more answers, and fails at its next checkpoint.
+        A run that is open on it takes no more answers, fires no timer, and fails at its next checkpoint.
         Raises `CheckpointNotFoundError` or `CheckpointingDisabledError`.
         """
         from agent_workflows._checkpoints.stored_sessions import cancel_stored

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import anyio
 import anyio.lowlevel
 
-from agent_workflows._errors import CheckpointError
+from agent_workflows._errors import CheckpointConflictError, CheckpointError
 from agent_workflows._execution.checkpoint_line import CheckpointLine
 from agent_workflows._execution.event_queue import TIME_SLICE, Signal
 from agent_workflows._execution.handle import RunHandle
@@ -160,6 +160,11 @@ class StepLoop(RunHandle):
         # checkpoint, before anything acts. An executor's own port acts at once, so its answer is saved first.
         line, nodes = self._line, self.runtime.topology.nodes
         if line is not None and not line.forking and line.head is not None:
+            if arrivals.due is not None and await line.is_overtaken():
+                raise CheckpointConflictError(
+                    f"Session {self.runtime.session_id!r} was cancelled, or went on in another run, while this one "
+                    "slept. Attach to it again."
+                )
             verdicts = [
                 each for each in self._snapshot.inbox if type(each.message) in (ExternalResponse, RequestTimedOut)
             ]
@@ -185,7 +190,7 @@ class StepLoop(RunHandle):
         else:
             outcomes = await stretch.deliver_all(planned)
         stretch.step.retrying = False
-        return None if stretch.scope.cancel_called else outcomes
+        return None if stretch.is_cancelled else outcomes
 
     async def store(
         self,

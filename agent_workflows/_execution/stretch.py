@@ -37,9 +37,11 @@ class Stretch:
     def __init__(self, runtime: Runtime, snapshot: Snapshot, events: EventQueue) -> None:
         self.scope = anyio.CancelScope()
         self.step = Step(runtime, snapshot, events)
+        self.is_cancelled = False
         self._events = events
 
     def cancel(self) -> None:
+        self.is_cancelled = True
         self.scope.cancel()
         self.step.sink = _AfterCancel(self._events)
 
@@ -60,7 +62,7 @@ class Stretch:
 
     @property
     def timed_out(self) -> bool:
-        return self.scope.cancel_called and self.step.sink is self._events
+        return self.scope.cancel_called and not self.is_cancelled
 
     async def deliver_all(self, planned: Plan) -> list[Outcome]:
         step, deliveries = self.step, planned.deliveries

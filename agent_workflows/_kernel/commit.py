@@ -134,27 +134,28 @@ def apply(topology: Topology, snapshot: Snapshot, outcomes: Sequence[Outcome]) -
     # A collecting barrier waits for the whole step, so that its list does not depend on which source comes last.
     collecting: dict[Barrier, Envelope] = {}
     for outcome in outcomes:
-        _apply_one(topology, snapshot, outcome, collecting)
+        if outcome.writes or outcome.fields or outcome.touched:
+            _write_state(snapshot, outcome)
+        for envelope in outcome.sent:
+            if envelope.target not in topology.barriers:
+                snapshot.inbox.append(envelope)
+                continue
+            barrier = topology.barriers[envelope.target]
+            _hold(snapshot, barrier, envelope)
+            if barrier.collect:
+                collecting[barrier] = envelope
+            else:
+                release_if_full(snapshot, barrier, envelope)
+        if outcome.requests:
+            _note_requests(snapshot, outcome)
+        if outcome.undelivered:
+            _note_undelivered(snapshot, outcome)
     for barrier in collecting:
         release_if_full(snapshot, barrier, collecting[barrier])
 
 
-def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collecting: dict[Barrier, Envelope]) -> None:
+def _note_requests(snapshot: Snapshot, outcome: Outcome) -> None:
     writer = outcome.node.key
-    if outcome.touched and snapshot.changed is not None:
-        snapshot.changed.update(dict.fromkeys(outcome.touched, writer))
-    if outcome.writes or outcome.fields:
-        _write_state(snapshot, outcome)
-    for envelope in outcome.sent:
-        barrier = topology.barriers.get(envelope.target)
-        if barrier is None:
-            snapshot.inbox.append(envelope)
-            continue
-        _hold(snapshot, barrier, envelope)
-        if barrier.collect:
-            collecting[barrier] = envelope
-        else:
-            release_if_full(snapshot, barrier, envelope)
     for carrier, request, port in outcome.requests:
         if carrier is None:
             order = [snapshot.step, len(snapshot.table(REQUESTS))]
@@ -163,6 +164,9 @@ def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collect
         else:
             row = CarriedRequest(writer, port, None if request.expires_at is None else request)
             snapshot.put(CARRIED, carried_key(carrier, request.request_id), row, writer)
+
+
+def _note_undelivered(snapshot: Snapshot, outcome: Outcome) -> None:
     for text in outcome.undelivered:
         known = snapshot.table(UNDELIVERED)
         if text in known or len(known) < MAX_UNDELIVERED_KINDS:
@@ -171,6 +175,8 @@ def _apply_one(topology: Topology, snapshot: Snapshot, outcome: Outcome, collect
 
 def _write_state(snapshot: Snapshot, outcome: Outcome) -> None:
     writer = outcome.node.key
+    if outcome.touched and snapshot.changed is not None:
+        snapshot.changed.update(dict.fromkeys(outcome.touched, writer))
     for (table, key), value in outcome.writes.items():
         snapshot.put_or_delete(table, key, value, writer)
     for name, value in outcome.fields.items():

@@ -150,6 +150,14 @@ async def test_cancelling_a_session_ends_its_timers(stage):
         assert (keys, session.run.pending_timers) == ([], [])
 
 
+async def test_cancelling_a_session_ends_the_timers_of_a_run_that_is_open(stage):
+    keys = []
+    async with stage.start(lambda: alarm(keys), {"a": 1}) as session:
+        await session.environment.cancel("s")
+        await session.advance(2 * DAY)
+        assert (keys, await session.run.get_status()) == ([], RunStatus.ENDED)
+
+
 async def test_a_failed_step_sets_no_timer_and_a_failed_session_keeps_its_timers_waiting(stage):
     fired = []
 
