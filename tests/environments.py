@@ -5,8 +5,8 @@ import pytest
 from agent_workflows import CheckpointManager, InProcessExecution, open_environment
 
 IN_PROCESS = ["off_thread", "lockstep"]
-DURABLE = ["sqlite", "temporal"]
-ON_A_SERVER = ["temporal"]
+DURABLE = ["sqlite", "postgres", "temporal"]
+ON_A_SERVER = ["postgres", "temporal"]
 
 
 class Deployment:
@@ -31,6 +31,8 @@ class Deployment:
 def durable_url(name, request):
     if name == "temporal":
         return request.getfixturevalue("temporal_url")
+    if name == "postgres":
+        return request.getfixturevalue("pgbouncer_url" if request.config.getoption("--pgbouncer") else "postgres_url")
     return f"sqlite:///{request.getfixturevalue('tmp_path_factory').mktemp('durable') / 'runs.db'}"
 
 

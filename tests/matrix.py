@@ -22,6 +22,7 @@ CASES_ON_A_SERVER = 2
 
 def pytest_addoption(parser):
     parser.addoption("--matrix", choices=["paired", "swapped", "full"], default="paired", help="see tests/matrix.py")
+    parser.addoption("--pgbouncer", action="store_true", help="reach the postgres environment through a PgBouncer")
 
 
 def pytest_configure(config):

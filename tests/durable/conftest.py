@@ -4,7 +4,7 @@ from tests.durable.processes import Processes
 from tests.environments import DURABLE, durable_url
 
 # Short, so that takeovers are quick. Temporal's must also cover a heartbeat's way to a busy server.
-LEASES = {"sqlite": 0.5, "temporal": 3}
+LEASES = {"sqlite": 0.5, "postgres": 1, "temporal": 3}
 
 
 @pytest.fixture(params=DURABLE)
@@ -15,7 +15,8 @@ def kind(request):
 @pytest.fixture
 def patient_url(kind, request):
     """Its lease outlasts the test, so nothing is ever taken over."""
-    return durable_url(kind, request) + ("&" if kind == "temporal" else "?") + "lease=3600"
+    url = durable_url(kind, request)
+    return f"{url}{'&' if '?' in url else '?'}lease=3600"
 
 
 @pytest.fixture

@@ -25,8 +25,12 @@ from tests.durable.flows import calls, history, open_gate, outputs, outputs_when
 @pytest.mark.parametrize(
     "counts",
     [
-        pytest.param({"sqlite": 4, "temporal": 2}, id="few"),
-        pytest.param({"sqlite": 100, "temporal": 20}, id="many", marks=[pytest.mark.slow, pytest.mark.timeout(1800)]),
+        pytest.param({"sqlite": 4, "postgres": 2, "temporal": 2}, id="few"),
+        pytest.param(
+            {"sqlite": 100, "postgres": 100, "temporal": 20},
+            id="many",
+            marks=[pytest.mark.slow, pytest.mark.timeout(1800)],
+        ),
     ],
 )
 async def test_kills_at_random_moments_lose_nothing_and_repeat_only_what_they_interrupt(kind, url, processes, counts):

@@ -78,7 +78,7 @@ class Sqlite(Mode):
 
     async def __aenter__(self):
         self._url = durable_url(self.name, self.request)
-        # The recordings count in attributes that they do not save, which a worker keeps while the session stays warm.
+        # The recordings count in attributes that they do not save, which a worker keeps while the session stays loaded.
         self.stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", ".*changed its attribute 'count'", WorkflowWarning)
         self._environment = await self.stack.enter_async_context(open_environment(self._url, self.stage.factories()))
@@ -91,6 +91,10 @@ class Sqlite(Mode):
         """Every read goes to the database already."""
 
 
+class Postgres(Sqlite):
+    name = "postgres"
+
+
 class Temporal(Sqlite):
     name = "temporal"
 
@@ -100,4 +104,4 @@ DURABLE_CANNOT_APPLY = {
     "checkpoint_restore_in_place": "unsaved fields: a restore builds the executors anew, so their counts start over",
 }
 
-MODES = {"off_thread": OffThread, "lockstep": Lockstep, "sqlite": Sqlite, "temporal": Temporal}
+MODES = {"off_thread": OffThread, "lockstep": Lockstep, "sqlite": Sqlite, "postgres": Postgres, "temporal": Temporal}
