@@ -3,6 +3,7 @@
 from agent_workflows._errors import ConfigurationError
 
 MAX_ID_LENGTH = 1024
+MAX_ATTRIBUTES = 100
 
 
 def check_id(value: object, what: str) -> str:
@@ -25,3 +26,10 @@ def check_attribute(name: str, value: object) -> str | float | bool | None:
     raise ConfigurationError(
         f"Attribute {name!r} must be text, a bool, None, or a number that fits 64 bits, not {value!r:.100}."
     )
+
+
+def check_attribute_count(count: int) -> None:
+    if count > MAX_ATTRIBUTES:
+        raise ConfigurationError(
+            f"A session may have {MAX_ATTRIBUTES} attributes, and this would give it {count}. Keep the rest in state."
+        )

@@ -11,6 +11,7 @@ from agent_workflows._graph.events import (
     SuperStepCompletionInfo,
     WorkflowErrorEvent,
 )
+from agent_workflows._graph.ids import check_attribute_count
 from agent_workflows._kernel.closing import RequestCloser, drop_lists, drop_work
 from agent_workflows._kernel.context import duplicate_request
 from agent_workflows._kernel.maps import note_finished_lists
@@ -98,6 +99,8 @@ def commit(
         if outcome.halted or outcome.withdrawals or outcome.ended_frames:
             halted, ends = halted or outcome.halted, True
     apply(topology, snapshot, outcomes)
+    if ATTRIBUTES in tables:
+        check_attribute_count(len(tables[ATTRIBUTES]))
     if SESSION in tables:  # the checkpoint before was an edit's or a migration's
         snapshot.inbox += [envelope for _, envelope in sorted(snapshot.table(DEFERRED).items())]
         snapshot.clear(DEFERRED)

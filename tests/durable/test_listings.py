@@ -264,3 +264,11 @@ async def test_a_worker_has_no_more_sessions_at_once_than_it_was_told(kind, pati
     assert sorted(order) == list(range(6))
     if kind != "temporal":  # oldest first, but two that start together may do so in either order
         assert all(abs(number - turn) < 2 for turn, number in enumerate(order))
+
+
+async def test_a_superstep_that_leaves_too_many_attributes_fails_and_sets_none(environment):
+    await file(environment, "full", **{f"name {number}": number for number in range(100)})
+    await answer(environment, "full", extra=True)
+    session = await environment.get_session("full")
+    assert (session.status, len(session.attributes)) == (SessionStatus.FAILED, 100)
+    assert "100 attributes" in session.error
