@@ -60,7 +60,7 @@ class Registry:
         # Other packages' modules that executors' modules import. They can be large, so they are searched last.
         self._imported: list[types.ModuleType] = []
         self._from_imported: set[type] = set()
-        self._may_have_lost_ports = workflow.version > 1
+        self.may_have_lost_ports = workflow.version > 1
         self._allow(RequestPortInfo, CustomShape(RequestPortInfo, self._port_names, self._port_info))
         for each in workflow._family():
             for saved in each._types:
@@ -218,6 +218,13 @@ class Registry:
         self._ports.setdefault((type_name(port.request), type_name(port.response)), set()).add(port)
         self._declared += [port.request, port.response]
 
+    def port_like(self, port_id: str, request: str, response: str) -> RequestPortInfo:
+        """For a port that may be gone: with the types of any that has those names, or else with `object`."""
+        self._catch_up()
+        for port in self._ports.get((self.current_names(request), self.current_names(response)), ()):
+            return RequestPortInfo(port.request, port.response, port_id)
+        return RequestPortInfo(object, object, port_id)
+
     def _port_names(self, info: RequestPortInfo) -> list[str]:
         self._catch_up()
         names = [info.port_id, type_name(info.request_type), type_name(info.response_type)]
@@ -230,7 +237,7 @@ class Registry:
         for port in self._ports.get((request, response), ()):
             if port_id == port.id or port_id.endswith(f".{port.id}"):
                 return RequestPortInfo(port.request, port.response, port_id)
-        if self._may_have_lost_ports and request == response == type_name(object):  # as a migration leaves them
+        if self.may_have_lost_ports and request == response == type_name(object):  # as a migration leaves them
             return RequestPortInfo(object, object, port_id)
         raise CheckpointMismatchError(
             f"The workflow has no port {port_id!r} from {request} to {response}. "

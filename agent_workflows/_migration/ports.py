@@ -52,7 +52,7 @@ class PortMentions:
         prefixes = (each for each in self._old.kinds if frame_of(each) == frame and key.startswith(f"{each}_"))
         return key if key in self._old.kinds else max(prefixes, key=len, default=key)
 
-    def rename(self, new_key: Rename, ports_of: PortsOf | None = None) -> None:
+    def rename(self, new_key: Rename, ports_of: PortsOf | None = None, *, keeps_lost_types: bool = False) -> None:
         """With `ports_of`, each takes the types of its port in the new graph, or `object` if it has none."""
         for info, old_holder, old_owner, old_id in self._mentions.values():
             frame, owner = frame_of(new_key(old_holder)), new_key(old_owner)
@@ -63,7 +63,8 @@ class PortMentions:
                 ports = ports_of(owner)
                 port = ports.get(local_id) or ports.get(derived)
                 local_id = port.id if port else local_id
-                object.__setattr__(info, "request_type", port.request if port else object)
-                object.__setattr__(info, "response_type", port.response if port else object)
+                if port or not keeps_lost_types:
+                    object.__setattr__(info, "request_type", port.request if port else object)
+                    object.__setattr__(info, "response_type", port.response if port else object)
             hosts = owner.removeprefix(f"{frame}/").split("/")[:-1]
             object.__setattr__(info, "port_id", ".".join([*map(id_of, hosts), local_id]))

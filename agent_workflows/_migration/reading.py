@@ -30,7 +30,7 @@ _PORT_INFO = stored_name(RequestPortInfo)
 
 
 class LenientDecoder(Decoder):
-    """A port that the workflow no longer has keeps its id, and has `object` for its types."""
+    """A port that the workflow no longer has keeps its id."""
 
     def decode(self, tree: Tree, depth: int) -> Any:
         try:
@@ -38,7 +38,7 @@ class LenientDecoder(Decoder):
         except CheckpointMismatchError:
             if type(tree) is not dict or tree.get("$type") != _PORT_INFO:
                 raise
-            return RequestPortInfo(object, object, self.decode(tree["$value"][0], depth))
+            return self._registry.port_like(*self.decode(tree["$value"], depth))
 
 
 class _NotingDecoder(LenientDecoder):

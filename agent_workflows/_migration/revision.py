@@ -1,10 +1,10 @@
 """A checkpoint becomes the content of its child: migrated to the runtime's workflow, edited, or both."""
 
 import contextlib
+import functools
 import inspect
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple
 
 import anyio
@@ -25,7 +25,7 @@ from agent_workflows._errors import (
 from agent_workflows._graph.annotations import is_async
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import RequestClosedEvent
-from agent_workflows._graph.requests import RequestPortInfo
+from agent_workflows._graph.requests import ExternalRequest, RequestPortInfo
 from agent_workflows._graph.versions import Migration
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.admit import Arrivals, Input, admit
@@ -38,7 +38,8 @@ from agent_workflows._kernel.topology import Topology
 from agent_workflows._kernel.values import copy_value, same_value
 from agent_workflows._migration.draft import SessionDraft, Setting
 from agent_workflows._migration.fitting import Fitting, Mail
-from agent_workflows._migration.outline import Outline, Rename, path_of
+from agent_workflows._migration.outline import Outline, path_of
+from agent_workflows._migration.places import Places
 from agent_workflows._migration.ports import PortMentions
 from agent_workflows._migration.reading import Reader
 from agent_workflows._migration.renaming import Renaming, Tables
@@ -53,8 +54,8 @@ class Unsaved(NamedTuple):
 
     # What the open superstep has taken. It becomes part of the new checkpoint.
     arrivals: Arrivals | None = None
-    # What decodes each finished delivery's outcome, by its executor's old key. Values that it touched count as writes.
-    finished: Mapping[str, Callable[[Decoder], Outcome]] = MappingProxyType({})
+    # Given an executor's old key, what decodes its finished delivery, if any. Values that it touched count as writes.
+    finished: Callable[[str], Callable[[Decoder], Outcome] | None] = lambda key: None
     # Input that no superstep has taken. It names no executor, so it is only checked.
     queued: Sequence[Input] = ()
 
@@ -66,7 +67,8 @@ class Revision(NamedTuple):
     withdrawn: list[RequestClosedEvent]
     # Whether an edit function ran, and so may have changed what a pause showed.
     edited: bool
-    new_key: Rename
+    # The new key by the old, of each executor that had messages waiting and still has.
+    receivers: dict[str, str]
 
 
 def check_edit(edit: object, note: object) -> None:
@@ -98,6 +100,7 @@ async def idle_runtime(
         on_create=workflow._derive(Registry).add_executor,
     )
     try:
+        await _make_executors(runtime)
         yield runtime
     finally:
         with anyio.CancelScope(shield=True):
@@ -122,13 +125,11 @@ async def revise(
     name = stored.name if stored else f"Session {runtime.session_id!r}"
     if not workflow._takes_over(version):
         raise version_mismatch(name, version, workflow.version)
-    for node in workflow._derive(Topology).nodes.values():
-        if node.entry is None:
-            await runtime.instance(node)
+    await _make_executors(runtime)
     if stored is not None and version == workflow.version:
         History(workflow, runtime.owner, runtime.session_id, to_msgpack).check_graph(stored)
 
-    reviser, notes = _Reviser(runtime, stored, unsaved, is_migration=version < workflow.version), []
+    reviser, notes = _Reviser(runtime, stored, unsaved, version), []
     refusal = f"{name} cannot be edited so."
     if version < workflow.version:
         notes.append(f"Migrated from version {version} to {workflow.version}.")
@@ -151,6 +152,33 @@ async def revise(
     return revision
 
 
+async def rename_ports(runtime: Runtime, stored: Stored, requests: Sequence[ExternalRequest]) -> None:
+    """Give the requests of an older version's checkpoint the ports that its migration will, in place."""
+    workflow = runtime.topology.workflow
+    await _make_executors(runtime)
+    with well_formed(stored.name):
+        new, ports = workflow._derive(_outline_of), PortMentions(Outline(stored.trees[GRAPH]))
+    for request in requests:
+        ports.note(request.port_info, "")
+    renamings = [
+        Renaming(each, new) for version, each in sorted(workflow._migrations.items()) if version >= stored.version
+    ]
+    ports.rename(functools.partial(_after, renamings), Places(runtime, new, ()).ports_of, keeps_lost_types=True)
+
+
+def _after(renamings: Sequence[Renaming], key: str) -> str:
+    for renaming in renamings:
+        key = renaming.key(key)
+    return key
+
+
+async def _make_executors(runtime: Runtime) -> None:
+    """They bring the classes that values are read with, and say what they handle."""
+    for node in runtime.topology.workflow._derive(Topology).nodes.values():
+        if node.entry is None:
+            await runtime.instance(node)
+
+
 def _check_savable(snapshot: Snapshot, history: History, refusal: str) -> None:
     """In process, a migration is saved only once the session has work, which is too late to refuse it."""
     changed = snapshot.changed
@@ -166,7 +194,7 @@ def _outline_of(workflow: Workflow) -> Outline:
 
 
 class _Reviser:
-    def __init__(self, runtime: Runtime, stored: Stored | None, unsaved: Unsaved, is_migration: bool) -> None:
+    def __init__(self, runtime: Runtime, stored: Stored | None, unsaved: Unsaved, version: int) -> None:
         workflow = runtime.topology.workflow
         self._runtime, self._queued, self._is_stored = runtime, unsaved.queued, stored is not None
         self._registry, self._new = workflow._derive(Registry), workflow._derive(_outline_of)
@@ -176,16 +204,22 @@ class _Reviser:
         self._reader = Reader(self._registry, self._ports)
         self.unreadable = self._reader.unreadable
         self._snapshot = snapshot = self._reader.snapshot(stored) if stored else Snapshot(new_branch(), tracked=False)
-        self._finished = {key: self._reader.outcome(key, decode) for key, decode in unsaved.finished.items()}
         self._renamings: list[Renaming] = []
+        self._new_key = functools.partial(_after, self._renamings)
         self._withdrawn: list[RequestClosedEvent] = []
         self._edited = False
         self._added_fields: set[Slot] = set()
 
         if unsaved.arrivals is not None:
             admit(old.as_topology(), snapshot, unsaved.arrivals)
-        self._mail = mail = Mail(is_migration)
-        self._pin_seeds()
+        self._mail = mail = Mail(is_migration=version < workflow.version)
+        if stored is None:
+            self._name_the_start(workflow, version)
+        receivers = [old.receiver_of(envelope, snapshot) for envelope in snapshot.inbox]
+        self._receivers = dict.fromkeys(receivers)
+        decoders = {key: decode for key in self._receivers if (decode := unsaved.finished(key))}
+        self._finished = {key: self._reader.outcome(key, decode) for key, decode in decoders.items()}
+        self._pin_seeds(receivers)
         mail.deferred = {each.key_seed for each in snapshot.table(DEFERRED).values()}
         snapshot.inbox += [envelope for _, envelope in sorted(snapshot.tables.pop(DEFERRED, {}).items())]
         mail.edgeless = {each.key_seed for each in snapshot.inbox if not old.connects(each.source, each.target)}
@@ -200,20 +234,22 @@ class _Reviser:
             for info in infos:
                 self._ports.note(info, key)
 
-    def _pin_seeds(self) -> None:
+    def _name_the_start(self, workflow: Workflow, version: int) -> None:
+        """Without a checkpoint the session has the new graph's keys, and the first release's input has no seed."""
+        first = name = workflow._derive(Topology).first.key
+        for each in reversed(range(version, workflow.version)):
+            undone = {new: old for old, new in workflow._migrations[each].renamed.items()}
+            name = Renaming(Migration(undone, (), None), self._new).key(name)
+        self._snapshot.put(KEY_NAMES, first, name)
+
+    def _pin_seeds(self, receivers: list[str]) -> None:
         snapshot, positions = self._snapshot, Counter[str]()
-        for index, envelope in enumerate(snapshot.inbox):
-            receiver = self._old.receiver_of(envelope, snapshot)
+        for index, (envelope, receiver) in enumerate(zip(snapshot.inbox, receivers, strict=True)):
             seed = envelope.key_seed or positional_seed(snapshot, receiver, positions[receiver], envelope.message)
             snapshot.inbox[index] = envelope._replace(key_seed=seed)
             positions[receiver] += 1
             if receiver in self._finished:
                 self._mail.delivered[seed] = receiver
-
-    def _new_key(self, key: str) -> str:
-        for renaming in self._renamings:
-            key = renaming.key(key)
-        return key
 
     def migrate(self, migration: Migration) -> None:
         # This version may put a step in the way of a message that the version before redirected.
@@ -292,7 +328,9 @@ class _Reviser:
         for event in self._withdrawn:
             if self._reader.error_in([event.request.data]):
                 event.data = attrs.evolve(event.request, data=None)
-        return Revision(snapshot, finished, self._withdrawn, self._edited, self._new_key)
+        waiting = {self._new.receiver_of(envelope, snapshot) for envelope in snapshot.inbox}
+        receivers = {old: new for old in self._receivers if (new := self._new_key(old)) in waiting}
+        return Revision(snapshot, finished, self._withdrawn, self._edited, receivers)
 
 
 def _writer_of(table: tuple[str, ...]) -> str:

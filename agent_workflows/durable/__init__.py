@@ -2,11 +2,13 @@
 
 from agent_workflows._errors import SessionBusyError
 from agent_workflows._kernel.lifecycle import SessionStatus
+from agent_workflows.durable._callers.upkeep import MigrationResult
 from agent_workflows.durable._environment import DurableExecutionEnvironment
 from agent_workflows.durable._errors import (
     EventsPrunedError,
     ServerUnreachableError,
     SessionChangedError,
+    SessionMovedError,
     WorkerLostError,
 )
 from agent_workflows.durable._events import InputSubmittedEvent
@@ -18,12 +20,14 @@ __all__ = [
     "DurableExecutionEnvironment",
     "EventsPrunedError",
     "InputSubmittedEvent",
+    "MigrationResult",
     "OpenRequest",
     "PostgresExecutionEnvironment",
     "ServerUnreachableError",
     "SessionBusyError",
     "SessionChangedError",
     "SessionInfo",
+    "SessionMovedError",
     "SessionStatus",
     "SqliteExecutionEnvironment",
     "WorkerLostError",

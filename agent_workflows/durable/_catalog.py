@@ -17,9 +17,12 @@ from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.runtime import Facilities, Runtime
 from agent_workflows._kernel.topology import Topology
 from agent_workflows._sql.connection import encode_text
+from agent_workflows._times import SYSTEM_CLOCK
 from agent_workflows.durable._storage.sessions import Session
 
 Factory = Callable[[], Workflow]
+
+_LEASES_AFTER_REFUSAL = 6
 
 
 def name_of(workflow: Workflow) -> str:
@@ -88,7 +91,7 @@ class Registered(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, factories: Iterable[Factory]) -> None:
+    def __init__(self, factories: Iterable[Factory], lease: float) -> None:
         if isinstance(factories, Workflow) or callable(factories):
             raise ConfigurationError("`workflows` is a list of functions that each build a workflow.")
         self.versions: dict[str, dict[int, Registered]] = {}
@@ -101,16 +104,42 @@ class Catalog:
                 )
             _refuse_shared_savers(sample, _built(factory))
             versions[sample.version] = Registered(factory, sample)
+        self._own = {(name, version) for name, versions in self.versions.items() for version in versions}
+        # The newest workflow that the sessions of a name and version reach by migrations.
+        self._successors = {
+            (name, older): workflow
+            for name, versions in self.versions.items()
+            for _, (_, workflow) in sorted(versions.items())
+            for older in workflow._migrations
+            if older < workflow.version and workflow._takes_over(older)
+        }
         # The names and versions of the sessions that a worker here can go on with.
-        self.runnable = {(name, version) for name, versions in self.versions.items() for version in versions}
+        self.runnable = self._own | self._successors.keys()
+        self._made_at, self._wait_after_refusal = SYSTEM_CLOCK._microseconds(), int(_LEASES_AFTER_REFUSAL * lease * 1e6)
+
+    def has_version_of(self, session: Session) -> bool:
+        return (session.workflow, session.workflow_version) in self._own
+
+    def successor(self, session: Session) -> Workflow | None:
+        return self._successors.get((session.workflow, session.workflow_version))
 
     def can_run(self, session: Session) -> bool:
-        return (session.workflow, session.workflow_version) in self.runnable
+        may_migrate = self.successor(session) is not None and session.refused_at < self._retries_refusals_before()
+        return not session.moving and (self.has_version_of(session) or may_migrate)
 
     def runnable_condition(self) -> tuple[str, list[object]]:
         """`can_run` as SQL, with its parameters."""
-        sql = " OR ".join(["(workflow = ? AND workflow_version = ?)"] * len(self.runnable))
-        return f"({sql})", [each for name, version in self.runnable for each in (encode_text(name), version)]
+        conditions: list[str] = []
+        params: list[object] = []
+        for name, version in self.runnable:
+            is_own = (name, version) in self._own
+            conditions.append(f"(workflow = ? AND workflow_version = ?{'' if is_own else ' AND refused_at < ?'})")
+            params += [encode_text(name), version, *([] if is_own else [self._retries_refusals_before()])]
+        return f"moving = 0 AND ({' OR '.join(conditions)})", params
+
+    def _retries_refusals_before(self) -> int:
+        """A new worker may have the mended code, so it tries at once."""
+        return max(self._made_at, SYSTEM_CLOCK._microseconds() - self._wait_after_refusal)
 
     def find(self, name: str, version: int | None = None) -> Registered:
         """Without `version`, the newest."""

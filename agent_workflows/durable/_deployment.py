@@ -59,7 +59,7 @@ class Deployment(ABC):
         self.facilities = Facilities().with_services(options.services).with_clock(options.clock)
         self.database = database
         self.store = SessionStore(database)
-        self.catalog = Catalog(options.workflows)
+        self.catalog = Catalog(options.workflows, options.lease)
         self.errors = Errors()
         self.works = options.worker and bool(self.catalog.versions)
         self.entered = False
@@ -94,12 +94,15 @@ class Deployment(ABC):
         self.check_entered()
         began = anyio.current_time()
         receipt = await self.database.write(command)
-        session = receipt.session
+        await self.announce(receipt.session, began)
+        return receipt
+
+    async def announce(self, session: Session, began: float) -> None:
+        """`began` is the loop's time before the write."""
         self.note_write(session)
         await self.monitor.dismiss(session.key, session.epoch, began)
         if session.status is RUNNING:
             await self.wake(session)
-        return receipt
 
     async def codec_for(self, session: Session) -> Codec:
         """For reading a session without being given its workflow."""

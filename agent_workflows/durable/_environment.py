@@ -20,8 +20,9 @@ from agent_workflows._graph.requests import ExternalResponse
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.lifecycle import ENDED, SessionStatus
 from agent_workflows.durable._callers.client import Client, Extras
-from agent_workflows.durable._callers.queries import SessionQueries, check_number
+from agent_workflows.durable._callers.queries import check_number
 from agent_workflows.durable._callers.remote_run import RemoteRun
+from agent_workflows.durable._callers.upkeep import SessionUpkeep
 from agent_workflows.durable._catalog import runtime_for
 from agent_workflows.durable._deployment import Deployment
 from agent_workflows.durable._events import InputSubmittedEvent
@@ -31,7 +32,7 @@ from agent_workflows.durable._storage.manager import SessionManager
 from agent_workflows.durable._storage.sessions import Session, intact, read_session
 
 
-class DurableExecutionEnvironment(SessionQueries):
+class DurableExecutionEnvironment(SessionUpkeep):
     """An environment whose sessions outlive their process. It is used inside `async with`.
 
     While entered it works on every owner's sessions of its workflows, unless it was made with `worker=False`.
@@ -137,7 +138,7 @@ class DurableExecutionEnvironment(SessionQueries):
                 with contextlib.suppress(commands.OvertakenError):
                     return (await client.start(messages, extras, only_over=over)).after
             if session is None:
-                raise client.address.missing()
+                raise await self._deployment.database.read(client.address.missing_in)
             await client.check_graph(session)
             return (await client.send(messages, responses, at and check_info(at), extras)).after
 

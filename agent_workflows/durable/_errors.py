@@ -7,6 +7,10 @@ class SessionChangedError(RunStateError):
     """The session has moved past the sequence number that the caller gave as `if_last`."""
 
 
+class SessionMovedError(RunStateError):
+    """The session has moved to another environment, or is on its way."""
+
+
 class EventsPrunedError(CheckpointError):
     """Events that were asked for have been pruned, so reading on would leave a gap."""
 

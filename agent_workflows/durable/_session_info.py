@@ -68,7 +68,8 @@ class OpenRequest:
 
 
 def explanation_of(session: Session) -> list[str]:
-    return [] if session.notes is None else list(unseal(session.notes, "A session's notes"))
+    notes = [] if session.notes is None else list(unseal(session.notes, "A session's notes"))
+    return ["It is being moved. If that was interrupted, call move_session again.", *notes] if session.moving else notes
 
 
 def info_of(session: Session) -> SessionInfo:

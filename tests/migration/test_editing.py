@@ -74,9 +74,11 @@ async def test_messages_keep_their_keys_whatever_is_removed_and_an_added_one_com
 
     await deploys.start(flow, 7)
     before = dict(keys)
+    keys.clear()
     await deploys.edit(flow, edit)
-    assert (await deploys.retry(flow))[-3:] == [3, 2, 1]
-    assert (keys[2], keys[3]) == (before[2], before[0])
+    assert (await deploys.retry(flow))[-2:] == [2, 1]
+    assert keys[3] == before[0]
+    assert keys[2] == before[2]
     assert keys[6] not in before.values()
 
 

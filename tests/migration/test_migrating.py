@@ -54,8 +54,8 @@ async def test_several_migrations_chain_and_each_edit_sees_its_own_names(deploys
 
     await deploys.start(lambda: line(remembering("a"), mapping("size", len), ask("x"), tagging("done")), 7)
     async with deploys.attach(third) as session:
-        await session.answer(1, True)
         await session.send(8)
+        await session.answer(1, True)
         assert (session.outputs, session.questions) == (["done: True"], [2])
     assert seen[-1] == (["y"], {"seen": [7]})
 
@@ -112,10 +112,10 @@ async def test_a_removed_port_s_request_is_withdrawn_by_the_edit(deploys):
         return second(line(mapping("start"), remembering("done")), edit=skip)
 
     (request,) = (await deploys.start(approving, 7)).run.pending_requests
-    if deploys.deploy.is_durable:
-        async with deploys.environment(new, worker=False) as environment:
-            await environment.migrate(built(new))
     async with deploys.attach(new) as session:
+        if deploys.deploy.is_durable:
+            await session.environment.migrate(built(new))
+            await session.watch()
         assert (session.outputs, session.questions) == ([[7]], [])
         assert [each.request.request_id for each in of_type(session.events, RequestClosedEvent)] == [request.request_id]
     async with deploys.attach(new) as session:

@@ -13,19 +13,22 @@ from agent_workflows._checkpoints.wire import to_msgpack
 from agent_workflows._errors import CheckpointMismatchError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import RequestInfoEvent, WorkflowEvent
-from agent_workflows._graph.requests import ExternalResponse
+from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.admit import Input
 from agent_workflows._kernel.answers import RequestRecord, judge_responses
 from agent_workflows._kernel.lifecycle import IDLE, WAITING, SessionStatus
 from agent_workflows._kernel.rows import GivenAnswer
 from agent_workflows._kernel.runtime import Runtime
+from agent_workflows._migration.revision import rename_ports, revise
 from agent_workflows._sql.connection import Connection
 from agent_workflows.durable._catalog import GraphDigests, check_unbegun, name_of
+from agent_workflows.durable._revising import new_head
 from agent_workflows.durable._storage import commands
 from agent_workflows.durable._storage.codec import Codec
 from agent_workflows.durable._storage.commands import Answer, Code, Receipt, Submission
 from agent_workflows.durable._storage.requests import RequestRow, rows_of
+from agent_workflows.durable._storage.revisions import Revised
 from agent_workflows.durable._storage.sealed import unseal
 from agent_workflows.durable._storage.sessions import Address, Session
 from agent_workflows.durable._storage.summaries import RequestsOfSnapshot, summarise
@@ -112,7 +115,10 @@ class Client:
             commands.check_last(session, extras.if_last)
             if session.workflow_version > self.workflow.version:
                 await self.check_graph(session)
-            new = judge_responses(self.runtime, session, responses, at, functools.partial(self._record, rows), now)
+            questions = [each[-1].question or b"" for each in rows.values() if each and each[-1].is_open]
+            pending = {each.request_id: each for each in await self.load_requests(session, questions)}
+            look_up = functools.partial(self._record, rows, pending)
+            new = judge_responses(self.runtime, session, responses, at, look_up, now)
             if not new and not messages:
                 return Receipt(session, self._answered_after(session, rows, at))
             if not new and responses:
@@ -134,15 +140,29 @@ class Client:
         self, checkpoint: CheckpointInfo, messages: Sequence[object] = (), extras: Extras = _NO_EXTRAS
     ) -> Receipt:
         stored, history = await self.log.read(checkpoint), self._history()
-        history.check_graph(stored)
-        snapshot = history.load(stored)
-        summary = summarise(self.codec, self.runtime, snapshot, history)
+        if stored.version == self.workflow.version:
+            history.check_graph(stored)
+            snapshot, migration = history.load(stored), None
+            summary = summarise(self.codec, self.runtime, snapshot, history)
+        else:
+            revision = await revise(self.runtime, stored)
+            snapshot, head = revision.snapshot, new_head(self.runtime, self.codec, revision, checkpoint.checkpoint_id)
+            summary, migration = head.summary, Revised(self.workflow.version, self._digests.whole, head)
         asked = RequestsOfSnapshot.of(self.codec, snapshot)
         events = [*extras.events, *map(RequestInfoEvent, snapshot.pending_requests())]
         submission, code = self._submission(messages, extras._replace(events=events)), self._code(self._digests.whole)
         return await self.deployment.command(
-            lambda c: commands.restore(c, self.address, checkpoint.checkpoint_id, code, summary, asked, submission)
+            lambda c: commands.restore(
+                c, self.address, checkpoint.checkpoint_id, code, summary, asked, submission, migration
+            )
         )
+
+    async def load_requests(self, session: Session, questions: Sequence[bytes]) -> list[ExternalRequest]:
+        """Those of a session that has yet to migrate are shown with the ports that they will have."""
+        loaded: list[ExternalRequest] = [self.codec.load(question, "A request") for question in questions]
+        if loaded and session.head is not None and session.workflow_version < self.workflow.version:
+            await rename_ports(self.runtime, await self.log.read(CheckpointInfo(session.id, session.head)), loaded)
+        return loaded
 
     async def go_on(self) -> Receipt:
         return await self.deployment.command(lambda connection: commands.go_on(connection, self.address, self._clock))
@@ -163,13 +183,15 @@ class Client:
     def _history(self) -> History:
         return History(self.workflow, self.address.owner, self.address.session_id, to_msgpack)
 
-    def _record(self, rows: dict[str, list[RequestRow]], request_id: str) -> RequestRecord:
+    def _record(
+        self, rows: dict[str, list[RequestRow]], pending: dict[str, ExternalRequest], request_id: str
+    ) -> RequestRecord:
         asked = rows[str(request_id)]
         given = [self.codec.load_input(row.answer) for row in asked if row.answer is not None]
         answers = [GivenAnswer(each.data, each.at) for each in given]
         if not asked or not asked[-1].is_open:
             return RequestRecord(None, 0, asked[-1].closed if asked else None, answers)
-        return RequestRecord(self.codec.load(asked[-1].question or b"", "A request"), asked[-1].number, None, answers)
+        return RequestRecord(pending.get(str(request_id)), asked[-1].number, None, answers)
 
     def _answered_after(self, session: Session, rows: dict[str, list[RequestRow]], at: CheckpointInfo | None) -> int:
         """Where the answers that were just repeated took effect."""

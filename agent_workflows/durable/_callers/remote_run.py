@@ -119,7 +119,9 @@ class RemoteRun(RunHandle):
             events = self._client.codec.load_events(batches, cursor)
             if waits is not None:
                 questions, self._timers = waits
-                self._pending = [self._client.codec.load(question, "A request") for question in questions]
+                self._pending = await self._client.load_requests(session, questions)
+            if session.workflow_version != self._session.workflow_version:  # no event names a migration's checkpoint
+                await self.read_index()
             self._session, self._pending_version = session, session.requests_version
             if batches and cursor == self._cursor:
                 for event in events[: max(self._replays_through - cursor, 0)]:

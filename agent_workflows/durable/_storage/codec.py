@@ -19,6 +19,7 @@ from agent_workflows._kernel.outcome import AskedRequest, Outcome
 from agent_workflows._kernel.rows import STATE_KINDS, Envelope, Table, named_row, stored_envelope, stored_row
 from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node
+from agent_workflows._migration.reading import LenientDecoder
 from agent_workflows._times import to_microseconds
 from agent_workflows.durable._storage.events import EventBatch, StoredBatch, batches_of, missing_events
 from agent_workflows.durable._storage.requests import Question
@@ -51,10 +52,12 @@ class Errors:
 
 
 class Codec:
-    def __init__(self, registry: Registry, errors: Errors) -> None:
+    def __init__(self, registry: Registry, errors: Errors, decoder: Decoder | None = None) -> None:
         self._registry = registry
         self._errors = errors
-        self._decoder = Decoder(registry, {}, errors.rebuild)
+        # Events and requests from before a migration name the ports of their time.
+        kind = LenientDecoder if registry.may_have_lost_ports else Decoder
+        self._decoder = decoder or kind(registry, {}, errors.rebuild)
 
     def tree(self, value: object, what: str, *, errors: bool = False, depth: int = -WRAPPING) -> Tree:
         """Raises `CheckpointSerializationError`. Only events and failures may hold exceptions."""

@@ -7,7 +7,7 @@ from agent_workflows._checkpoints.store import not_found
 from agent_workflows._errors import CheckpointNotFoundError, StaleCheckpointError
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._kernel.answers import is_answerable
-from agent_workflows._kernel.lifecycle import HALTED, Command, SessionStatus
+from agent_workflows._kernel.lifecycle import HALTED, RUNNING, Command, SessionStatus
 from agent_workflows._kernel.snapshot import new_branch
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection
@@ -16,6 +16,7 @@ from agent_workflows.durable._errors import SessionChangedError
 from agent_workflows.durable._storage import deliveries, labels, requests, sessions
 from agent_workflows.durable._storage.events import EventBatch, append_events
 from agent_workflows.durable._storage.inputs import add_inputs
+from agent_workflows.durable._storage.revisions import Revised
 from agent_workflows.durable._storage.sessions import Address, Session, time_of
 from agent_workflows.durable._storage.summaries import RequestsOfSnapshot, Summary
 
@@ -81,6 +82,7 @@ def start(
     `only_over` names the statuses of a session that the caller means to replace, if there is one at all.
     """
     session = sessions.intact(sessions.lock_session(connection, address.key))
+    address.check_is_here(connection, session)
     check_last(session, submission.if_last)
     if session is None:
         owner_key = sessions.owner_key(address.owner)
@@ -131,7 +133,9 @@ def restore(
     summary: Summary,
     asked: RequestsOfSnapshot,
     submission: Submission,
+    migration: Revised | None,
 ) -> Receipt:
+    """With `migration`, the checkpoint is of an older version, and `summary` and `asked` are of the migrated one."""
     try:
         session = address.lock(connection)
         checkpoint_table.retrieve(connection, address.store_key, checkpoint_id)
@@ -145,7 +149,29 @@ def restore(
     session.restore(checkpoint_id, summary.left, retrying=keeps_keys)
     summary.store(connection, session)
     asked.store(connection, session)
+    if migration is not None:
+        migration.store(connection, session)
     return _finish(connection, session, submission)
+
+
+def revise(connection: Connection, judged: Session, revised: Revised, clock: Clock) -> Receipt:
+    """`judged` is the session that the migration or edit was made from."""
+    session = sessions.lock_session(connection, judged.key)
+    if session is None or (session.epoch, session.revision) != (judged.epoch, judged.revision):
+        raise OvertakenError
+    session.dismiss_worker()
+    revised.store(connection, session)
+    return _finish(connection, session, Submission(clock))
+
+
+def hold(connection: Connection, address: Address, lease: float) -> Receipt:
+    """Take a running session from its worker, and keep others off it for a lease."""
+    session = address.lock(connection)
+    if session.status is RUNNING:
+        session.dismiss_worker()
+        session.claimed, session.lease_until = 1, connection.now() + int(lease * 1e6)
+        sessions.save_session(connection, session)
+    return Receipt(session, session.last_event)
 
 
 def cancel(connection: Connection, address: Address, at: CheckpointInfo | None, submission: Submission) -> Receipt:
@@ -179,7 +205,7 @@ def delete(connection: Connection, key: bytes, store_key: str) -> list[str]:
     sessions.lock_session(connection, key)
     ids = checkpoint_table.index(connection, store_key)
     checkpoint_table.delete(connection, store_key, ids)
-    sessions.clear(connection, key, *_WORK, "labels", "events")
+    sessions.clear(connection, key, *_WORK, "labels", "events", "moves")
     connection.execute("DELETE FROM agent_workflows_sessions WHERE key = ?", (key,))
     sessions.Notice(key).send(connection)
     return ids
@@ -190,7 +216,7 @@ def _drop_work(connection: Connection, session: Session) -> None:
         sessions.clear(connection, session.key, *_WORK)
         labels.remove_for_all_requests(connection, session)
     session.dismiss_worker()
-    session.taken, session.error = session.last_input, None
+    session.taken, session.error, session.refused_at = session.last_input, None, 0
     session.forget_open_step()
     session.requests_version += 1
 

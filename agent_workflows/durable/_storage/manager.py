@@ -29,6 +29,8 @@ class SessionStore(DatabaseCheckpointStore):
             session = sessions.intact(sessions.lock_session(connection, key))
             if session is None:
                 return
+            if session.moving:
+                raise CheckpointConflictError("The session is being moved. Prune it where it arrives.")
             if session.head in ids:
                 raise CheckpointConflictError("The session was restored while it was being pruned. Prune it again.")
             checkpoint_table.delete(connection, session_id, ids)

@@ -55,6 +55,14 @@ def ask(connection: Connection, session: Session, questions: Sequence[Question])
         labels.add_for_request(connection, session, request, asked_at)
 
 
+def reword(connection: Connection, session: Session, questions: Sequence[Question]) -> None:
+    """Those that are still open keep their number and their place in an inbox."""
+    sql = f"UPDATE agent_workflows_requests SET question = ?, port = ?, expires = ? WHERE {_OPEN}"
+    for each in questions:
+        connection.execute(sql, (each.value, digest(each.port_id), each.expires, session.key, digest(each.request_id)))
+    session.requests_version += 1
+
+
 def add_past(
     connection: Connection, session: Session, request_id: str, answer: bytes | None, closed: str | None = None
 ) -> None:

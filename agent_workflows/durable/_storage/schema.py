@@ -53,6 +53,8 @@ _NEW_COLUMNS = {
         "opened BIGINT NOT NULL DEFAULT 0",
         "fires BIGINT",
         "consumed BIGINT NOT NULL DEFAULT 0",
+        "refused_at BIGINT NOT NULL DEFAULT 0",
+        "moving BIGINT NOT NULL DEFAULT 0",
     ),
     "requests": ("owner_key BLOB", "port BLOB", "asked_at BIGINT", "expires BIGINT", "closed TEXT"),
 }
@@ -75,6 +77,10 @@ _TO_VERSION_2 = (
     "ALTER TABLE agent_workflows_sessions RENAME COLUMN version TO revision",
     *(f"ALTER TABLE agent_workflows_{name} ADD COLUMN {each}" for name, new in _NEW_COLUMNS.items() for each in new),
     "CREATE TABLE agent_workflows_timers (session BLOB PRIMARY KEY, value BLOB NOT NULL)",
+    """CREATE TABLE agent_workflows_moves (
+        session BLOB PRIMARY KEY, state TEXT NOT NULL, created BIGINT NOT NULL, token TEXT NOT NULL,
+        copy TEXT NOT NULL, target TEXT NOT NULL
+    )""",
     """CREATE TABLE agent_workflows_labels (
         session BLOB NOT NULL, request BLOB NOT NULL, label BLOB NOT NULL, since BIGINT NOT NULL,
         PRIMARY KEY (session, request, label)

@@ -18,6 +18,7 @@ from agent_workflows._kernel.lifecycle import FAILED, RUNNING, SessionState, Ses
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection, Row, decode_text, encode_text
 from agent_workflows._times import SYSTEM_CLOCK, Clock
+from agent_workflows.durable._errors import SessionMovedError
 from agent_workflows.durable._storage.sealed import digest, seal_unless_empty, unseal
 
 CHANNEL = "agent_workflows"
@@ -55,6 +56,10 @@ class Session(SessionState):
     claimed: int = 0
     lease_until: int = 0
     crashes: int = 0
+    # When a worker without the session's own version last failed to migrate it.
+    refused_at: int = 0
+    # Set while it is frozen for a move. The table of moves says how far that has come.
+    moving: int = 0
 
     # Once a superstep is `opened`, every attempt at it has the inputs after `consumed` up to `taken`, and `fires` the
     # timers that were due by that time. `attempt` is 0 until its first events are stored.
@@ -120,13 +125,32 @@ class Address:
     def missing(self) -> CheckpointNotFoundError:
         return CheckpointNotFoundError(f"There is no session {self.session_id!r}.")
 
+    def moved(self, is_under_way: bool) -> SessionMovedError:
+        if is_under_way:
+            return SessionMovedError(
+                f"Session {self.session_id!r} is being moved. If that was interrupted, call move_session again."
+            )
+        return SessionMovedError(f"Session {self.session_id!r} has moved to another environment. Use that one.")
+
+    def missing_in(self, connection: Connection) -> SessionMovedError | CheckpointNotFoundError:
+        """The error for a session that has no row."""
+        states = connection.execute("SELECT state FROM agent_workflows_moves WHERE session = ?", (self.key,))
+        return self.moved(is_under_way=states[0][0] != "gone") if states else self.missing()
+
+    def check_is_here(self, connection: Connection, session: Session | None) -> None:
+        if session is not None and session.moving:
+            raise self.moved(is_under_way=True)
+        if session is None and isinstance(error := self.missing_in(connection), SessionMovedError):
+            raise error
+
     def read(self, connection: Connection) -> Session:
-        return self._checked(intact(read_session(connection, self.key)))
+        return self._checked(connection, intact(read_session(connection, self.key)))
 
     def lock(self, connection: Connection) -> Session:
-        return self._checked(intact(lock_session(connection, self.key)))
+        return self._checked(connection, intact(lock_session(connection, self.key)))
 
-    def _checked(self, session: Session | None) -> Session:
+    def _checked(self, connection: Connection, session: Session | None) -> Session:
+        self.check_is_here(connection, session)
         if session is None or self._pinned not in (None, (session.created, session.workflow)):
             raise self.missing()
         return session

@@ -97,7 +97,8 @@ class Alarm:
         def read_running(connection: Connection) -> tuple[list[Session], list[Session]]:
             timed = select_sessions(connection, "WHERE status = 'running' AND wakes_at IS NOT NULL")
             woken = [read_session(connection, key) for key in awaited]
-            return list(filter(catalog.can_run, timed)), [each for each in woken if each and each.status is RUNNING]
+            running = [each for each in woken if each and each.status is RUNNING]
+            return list(filter(catalog.can_run, timed)), list(filter(catalog.can_run, running))
 
         awaited: set[bytes] = set()
         while True:

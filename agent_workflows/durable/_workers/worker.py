@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +24,7 @@ from agent_workflows.durable._storage.deliveries import Delivery
 from agent_workflows.durable._storage.sessions import Session
 from agent_workflows.durable._workers.journal import Journal
 from agent_workflows.durable._workers.loaded import LoadedSessions
+from agent_workflows.durable._workers.migrating import migrate_claimed
 from agent_workflows.durable._workers.stepper import Stepper, Turn, fail
 
 if TYPE_CHECKING:
@@ -51,20 +53,27 @@ class Worker:
 
     async def advance(self, claim: Claim, turn: Turn) -> Progress:
         """The claim is over afterwards, however this ends."""
-        session = claim.session
+        session, successor = claim.session, self._deployment.catalog.successor(claim.session)
         to_spread: list[Node] = []
 
         async def work(journal: Journal) -> None:
             if lost := self._lost(session.crashes):
                 raise lost
+            if successor is not None and await migrate_claimed(self._deployment, journal, successor):
+                return
             async with self.loaded.borrow(session) as loaded:
                 journal.codec = loaded.codec
-                to_spread[:] = await Stepper(journal, loaded, claim, turn).advance()
+                # What kept it from migrating may be gone after a superstep.
+                own_turn = turn if successor is None else turn._replace(until=-math.inf)
+                to_spread[:] = await Stepper(journal, loaded, claim, own_turn).advance()
 
         def release(connection: Connection) -> None:
             claims.release_session(connection, session.key, session.epoch, bool(to_spread))
 
-        return Progress(await self._while_claimed(session, None, work, release), to_spread)
+        progress = Progress(await self._while_claimed(session, None, work, release), to_spread)
+        if successor is not None:
+            self._deployment.monitor.work_arrived.give()
+        return progress
 
     async def deliver(self, claim: Claim) -> None:
         session, (row,) = claim.session, claim.deliveries.values()

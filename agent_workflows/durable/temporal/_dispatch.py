@@ -78,7 +78,7 @@ class TemporalDeployment(Deployment):
 
         def claim(connection: Connection) -> list[claims.Claim] | Literal["taken"]:
             found = lock_session(connection, bytes.fromhex(name.partition("/")[0]))
-            if found is None or (_name_of(found) != name and not found.damage):
+            if found is None or not (found.damage or (_name_of(found) == name and self.catalog.can_run(found))):
                 return []
             if found.claimed and self.worker.is_taken(found, connection.now()):
                 return "taken"  # by `work_on`, or by a worker that Temporal gave up on a moment before its lease ends
@@ -107,6 +107,9 @@ class TemporalDeployment(Deployment):
         key = bytes.fromhex(name.partition("/")[0])
 
         def claim(connection: Connection) -> list[claims.Claim | None]:
+            session = lock_session(connection, key)
+            if session is None or not self.catalog.has_version_of(session):
+                return []  # the next turn migrates it, or spreads it again
             return [
                 claims.claim_delivery(connection, key, int(epoch), bytes.fromhex(each)) for each in nodes.split(",")
             ]
