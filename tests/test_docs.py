@@ -1,4 +1,4 @@
-"""Every Python block of the README and the docs is a script that runs."""
+"""Every Python block of the README and the docs is a script that runs. `test_tutorial.py` has the tutorial's."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ BLOCK = re.compile(r"^(?P<indent> *)```python\b[^\n]*\n(?P<code>.*?)^(?P=indent)
 
 
 def blocks():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/tutorial.md"})]:
         text = page.read_text(encoding="utf-8")
         for match in BLOCK.finditer(text):
             line = text.count("\n", 0, match.start()) + 1
