@@ -13,6 +13,7 @@ from agent_workflows._graph.notices import RequestTimedOut
 from agent_workflows._kernel.failures import ItemsFailed, will_be_handled
 from agent_workflows._kernel.keys import digest
 from agent_workflows._kernel.rows import CARRIED, LISTS, REQUESTS, TIMERS, Envelope, FailedMessage, OpenList
+from agent_workflows._kernel.runtime import wrong_input
 from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import escaped, lists_around
 
@@ -34,7 +35,7 @@ async def hand_out(context: "DeliveryContext", items: list[Any]) -> None:
     needs_more = bool(protocol._after_input(items[0]))
     for index, item in enumerate(items):
         if not executor._accepts_input(item):
-            raise step.runtime.wrong_input_for(executor, item, f"item {index} of map {node.id!r}")
+            raise wrong_input(executor, item, f"Each item of map {node.id!r}", f"item {index}")
         target, item_seed = f"{list_key}/{index}/{start}", digest(seed, index)
         sent.append(Envelope(target, node.key, item, context.outgoing_trace, item_seed))
         if needs_more:

@@ -60,7 +60,8 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
     if topology.limits_children:
         made.limited = list({host: None for node in deliveries for host in node.hosts() if host.max_supersteps})
         for host in made.limited:
-            _check_limit(host.max_supersteps, snapshot.table(STEPS).get(host.key, 0), f"Sub-workflow {host.key!r}")
+            who = f"Sub-workflow {host.key!r}" if host.map is None else f"Item {host.item_index} of map {host.id!r}"
+            _check_limit(host.max_supersteps, snapshot.table(STEPS).get(host.key, 0), who)
     return made
 
 

@@ -127,14 +127,7 @@ class Runtime:
         return [input, *(await self.instance(self.topology.first)).executor._describe_input()._after_input(input)]
 
     async def wrong_input(self, input: object) -> InputTypeError:
-        return self.wrong_input_for((await self.instance(self.topology.first)).executor, input, "the input")
-
-    def wrong_input_for(self, start: AnyExecutor, input: object, what: str) -> InputTypeError:
-        accepted = TypeSet(start._describe_input().accepts)
-        return InputTypeError(
-            f"The workflow starts at {start.id!r}, which accepts {accepted}, "
-            f"but {what} is a {misfit_name(input, accepted.annotations)}."
-        )
+        return wrong_input((await self.instance(self.topology.first)).executor, input, "The workflow", "the input")
 
     async def initialize(self, instance: Instance, context: WorkflowContext) -> None:
         await instance.executor.initialize(context)
@@ -172,6 +165,14 @@ class Runtime:
 
     async def _close_one(self, instance: Instance) -> None:
         await instance.executor.aclose()  # type: ignore[attr-defined]
+
+
+def wrong_input(start: AnyExecutor, input: object, graph: str, what: str) -> InputTypeError:
+    accepted = TypeSet(start._describe_input().accepts)
+    return InputTypeError(
+        f"{graph} starts at {start.id!r}, which accepts {accepted}, "
+        f"but {what} is a {misfit_name(input, accepted.annotations)}."
+    )
 
 
 def read_fields(executor: AnyExecutor) -> dict[str, object]:

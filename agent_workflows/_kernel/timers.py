@@ -37,8 +37,8 @@ def fire(topology: Topology, snapshot: Snapshot, due: int) -> list[RequestClosed
     for key, timer in _in_order(snapshot, due):
         snapshot.delete(TIMERS, key)
         snapshot.inbox.append(Envelope(timer.executor, timer.executor, timer.message, timer.trace, timer.key_seed))
-    closer, through = RequestCloser(topology, snapshot), from_microseconds(due)
-    for _, slot, request in sorted(each for each in _deadlines(snapshot) if each[0] <= through):
+    closer = RequestCloser(topology, snapshot)
+    for slot, request in _overdue(snapshot, from_microseconds(due)):
         if (first := closer.close(slot, "timed_out")) is not None:
             notice = RequestTimedOut(ExternalRequest(first.port, request.request_id, request.data, request.expires_at))
             seed = digest(request.request_id, request.expires_at)
@@ -55,3 +55,13 @@ def _deadlines(snapshot: Snapshot) -> list[tuple[dt.datetime, Slot, ExternalRequ
     shown, carried = snapshot.table(REQUESTS).items(), snapshot.table(CARRIED).items()
     deadlines = [(row.shown.expires_at, (REQUESTS, id), row.shown) for id, row in shown if row.shown.expires_at]
     return deadlines + [(row.request.expires_at, (CARRIED, key), row.request) for key, row in carried if row.request]
+
+
+def _overdue(snapshot: Snapshot, through: dt.datetime) -> list[tuple[Slot, ExternalRequest]]:
+    """Earliest first, and then in the order that they were asked in."""
+
+    def order(deadline: tuple[dt.datetime, Slot, ExternalRequest]) -> tuple[dt.datetime, list[int]]:
+        expires_at, (table, key), _ = deadline
+        return expires_at, snapshot.table(REQUESTS)[key].order if table == REQUESTS else [snapshot.step + 1]
+
+    return [each[1:] for each in sorted((each for each in _deadlines(snapshot) if each[0] <= through), key=order)]

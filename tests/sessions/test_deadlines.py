@@ -110,6 +110,14 @@ async def test_one_late_answer_refuses_all_that_were_sent_with_it(stage):
         assert session.questions == ["second"]
 
 
+async def test_requests_with_one_deadline_time_out_in_the_order_asked(stage):
+    async with stage.start(approval, "0") as session:
+        for question in "1234567":
+            await session.send(question)
+        await session.advance(3 * DAY)
+        assert session.outputs == [f"late: {question}" for question in "01234567"]
+
+
 async def test_a_restore_reopens_a_request_with_its_old_deadline(stage):
     async with stage.start(approval, "pay?") as session:
         pause = session.run.pause_checkpoint
