@@ -203,8 +203,8 @@ class SessionState:
         self._apply(Command.RESTORE)
 
     def attach(self, head: str, left: Leftovers, earlier_pauses: Mapping[str, int], cancelled: bool) -> None:
-        """For a driver that keeps nothing but checkpoints."""
-        self.restore(head, left, retrying=False)
+        """For a driver that keeps nothing but checkpoints, which do not say whether the next superstep has failed."""
+        self.restore(head, left, retrying=True)
         self.earlier_pauses = dict(earlier_pauses)
         if cancelled:
             self.cancel()

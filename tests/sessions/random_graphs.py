@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from agent_workflows import (
     Executor,
     ExecutorFailure,
+    FunctionExecutor,
     RequestPort,
     RequestTimedOut,
     WorkflowBuilder,
+    WorkflowEvent,
     bind_as_executor,
     bind_map,
 )
-from tests.engine.parts import mapping, node
 
 HOUR = 3600
 PARTS = [
@@ -38,6 +39,17 @@ _child = st.lists(_part, min_size=1, max_size=2)
 graphs = st.lists(st.lists(st.one_of(_part, _part, _part, _child), min_size=1, max_size=3), min_size=1, max_size=2)
 
 
+def node(id, handler, accepts):
+    return FunctionExecutor(id, handler, None, [object], [object], True, message_type=accepts)
+
+
+def mapping(id, function=lambda message: message, accepts=object):
+    async def handler(message, context):
+        return function(message)
+
+    return node(id, handler, accepts)
+
+
 class Call(NamedTuple):
     executor: str
     message: str
@@ -57,9 +69,18 @@ class World:
             raise ConnectionError(executor)
 
 
+class HaltAsked(WorkflowEvent):
+    pass
+
+
+async def request_halt(context):
+    await context.add_event(HaltAsked())
+    await context.request_halt()
+
+
 class Asker(Executor):
     def __init__(self, id, world, halts):
-        super().__init__(id)
+        super().__init__(id, declare_cross_run_shareable=True)
         self._world, self._halts = world, halts
 
     def configure_protocol(self, protocol_builder):
@@ -70,7 +91,7 @@ class Asker(Executor):
     async def ask(self, message, context):
         await self._port.post_request(message, context)
         if self._halts:
-            await context.request_halt()
+            await request_halt(context)
 
     async def on_answer(self, answer: str, context) -> str:
         self._world.call(self.id, answer, context)
@@ -128,7 +149,7 @@ class Graph:
 
     def halt(self, source):
         async def halt(message, context):
-            await context.request_halt()
+            await request_halt(context)
             return message
 
         return self.after(source, self.noting("halt", halt))
@@ -200,7 +221,7 @@ class Graph:
             self.world.call(id if message.endswith("b") else f"steady {id}", message, context)
             return message
 
-        return self.mapped(source, bind_as_executor(item, id))
+        return self.mapped(source, bind_as_executor(item, id, threadsafe=True))
 
     def asking_map(self, source):
         return self.mapped(source, RequestPort.create(str, str, self.id("item")))

@@ -6,7 +6,6 @@ import anyio
 import attrs
 
 from agent_workflows import (
-    ExecutorCompletedEvent,
     RequestClosedEvent,
     RunStatus,
     SuperStepCompletedEvent,
@@ -59,8 +58,9 @@ class Block:
 
 class Side:
     def __init__(self, url, graph, group):
-        self.url, self.graph = url, graph
+        self.url = url
         self.world, self.clock = random_graphs.World(), ManualClock(datetime(2030, 1, 1, tzinfo=UTC))
+        self._workflow = random_graphs.build(graph, self.world)  # Building it for each run would double the time.
         self.environment = self.run = None
         self._environment_block, self._run_block = Block(group), Block(group)
         # Each key, with the first call that had it and the number of the view that showed that call.
@@ -73,7 +73,7 @@ class Side:
         self.world.calls.clear()
 
     def build(self):
-        return random_graphs.build(self.graph, self.world)
+        return self._workflow
 
     async def enter(self):
         environment = open_environment(self.url, [self.build], clock=self.clock)
@@ -96,7 +96,7 @@ class Side:
         events = [event async for event in self.run.watch_stream(block_on_pending_request=block)]
         self.events += events
         await self.clock.advance(0)
-        return any(event.executor_id.startswith("halt") for event in of_type(events, ExecutorCompletedEvent))
+        return bool(of_type(events, random_graphs.HaltAsked))
 
     async def view(self):
         status, events, self.events = await self.run.get_status(), self.events, []

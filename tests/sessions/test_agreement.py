@@ -247,7 +247,7 @@ class Pair:
             await self.sqlite.open_run("attach", self.id, after=after)
             if status is SessionStatus.HALTED:
                 self.differs("A halt")
-                while self.memory.run.last_checkpoint == self.memory.checkpoints[-1]:
+                while await self.memory.run.get_status() is RunStatus.RUNNING:
                     await anyio.sleep(0.001)
                 assert (await self.session()).status is SessionStatus.HALTED
             await self.sqlite.clock.advance(0)

@@ -24,7 +24,7 @@ from agent_workflows import (
 )
 from agent_workflows.testing import ScriptedChatClient
 from tests.engine.parts import failure, line, mapping, node, of_type
-from tests.environments import DURABLE
+from tests.environments import DURABLE, IN_PROCESS
 from tests.sessions.parts import DAY
 
 
@@ -279,6 +279,21 @@ async def test_retry_runs_only_the_failed_item_again_under_its_key(stage):
         await session.watch()
         assert session.outputs == [[0, 1, 2]]
     assert calls[3:] == [calls[1]]
+
+
+@pytest.mark.parametrize("deploy", IN_PROCESS, indirect=True)
+async def test_attaching_in_process_runs_only_the_failed_item_again_under_its_key(stage):
+    calls = []
+
+    async def item(number: int, context: WorkflowContext) -> int:
+        calls.append((number, context.idempotency_key))
+        if len(calls) == 2:
+            raise ConnectionError
+        return number
+
+    assert failure(await stage.events(over(item), [1, 2])).startswith("ConnectionError")
+    async with stage.attach(over(item)) as session:
+        assert (session.outputs, calls[2:]) == ([[1, 2]], [calls[1]])
 
 
 async def test_an_item_whose_request_times_out_unhandled_has_failed(stage):
