@@ -3,7 +3,12 @@
 from agent_workflows._json_values import JsonTypeError, JsonValueError
 from agent_workflows.agents._agent.base import AIAgent
 from agent_workflows.agents._agent.chat_client_agent import ChatClientAgent
-from agent_workflows.agents._agent.options import AgentRunOptions, ChatClientAgentOptions, ChatClientAgentRunOptions
+from agent_workflows.agents._agent.options import (
+    AgentRunOptions,
+    ChatClientAgentOptions,
+    ChatClientAgentRunOptions,
+    SettlingRunOptions,
+)
 from agent_workflows.agents._agent.session import AgentSession
 from agent_workflows.agents._chat.client import ChatClient
 from agent_workflows.agents._chat.metadata import ChatClientMetadata
@@ -205,6 +210,7 @@ __all__ = [
     "ResetChatSignal",
     "RoundRobinGroupChatManager",
     "SequentialWorkflowBuilder",
+    "SettlingRunOptions",
     "SlidingWindowCompactionStrategy",
     "StructuredOutputError",
     "SummarizationCompactionStrategy",

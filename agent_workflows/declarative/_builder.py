@@ -116,7 +116,7 @@ class _Linker:
         executor = ActionExecutor(action, self._definition.settings, routes)
         self._builder.with_output_from(executor)
         for outcome, route in routes.items():
-            label = outcome.label if isinstance(outcome, Block) else None
+            label = outcome.label if isinstance(outcome, Block) else "approved" if outcome is Exit.AGAIN else None
             label = label or ("end" if route.target_id == self._end.target_id else None)
             self._builder.add_edge(executor, route.target_id, label=label, idempotent=True)
         for block in action.blocks:
@@ -125,6 +125,8 @@ class _Linker:
     def _route(self, action: Action, exit: Exit, following: Route, loop: Action | None) -> Route:
         if exit is Exit.END:
             return self._end
+        if exit is Exit.AGAIN:
+            return Route(action.id, Arrival.CONTINUE)
         if isinstance(action, GotoAction):
             return Route(str(action.target_id))
         if exit is Exit.NEXT or loop is None:

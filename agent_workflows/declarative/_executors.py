@@ -44,7 +44,7 @@ _ANSWER_TYPES: dict[Port, Any] = {
 
 
 class Arrival(enum.StrEnum):
-    """Only a loop is reached in any way but the first."""
+    """Only a loop, or an action that goes on in the next superstep, is reached in any way but the first."""
 
     BEGIN = "begin"
     CONTINUE = "continue"
@@ -176,7 +176,7 @@ class ActionExecutor(Executor):
         if isinstance(outcome, Ask):
             await self._ports[outcome.port].post_request(ExternalInputRequest(outcome.shown), context)
             return
-        if action.has_events and isinstance(outcome, Exit):
+        if action.has_events and isinstance(outcome, Exit) and outcome is not Exit.AGAIN:
             await context.add_event(DeclarativeActionCompletedEvent(self.id, action.kind, action.parent_id))
         await self._routes[outcome].follow(self.id, context)
 

@@ -18,6 +18,7 @@ from agent_workflows.agents import (
     ChatMessage,
     ChatOptions,
     ChatRole,
+    SettlingRunOptions,
     TextContent,
     ToolApprovalRequestContent,
     ToolApprovalResponseContent,
@@ -32,6 +33,8 @@ _CONVERSATIONS = "Conversations"
 _SESSIONS = "AgentSessions"
 # In the calling action's own state, which lasts until that action is done.
 _OWN_CONVERSATION = "own_conversation"
+# Likewise: approved tools have run, and the action must invoke the agent again for the model's reply.
+OWES_MODEL_CALL = "owes_model_call"
 
 # Services refuse a prompt without input.
 _NOTHING_NEW = ChatMessage(ChatRole.USER, "Continue.")
@@ -102,11 +105,16 @@ class LocalAgentProvider(ResponseAgentProvider):
         session = await agent.deserialize_session(known["session"]) if known else await agent.create_session()
         missed = (await self._read(conversation_id))[known["seen"] if known else 0 :]
         heard = [*(_as_heard(each, agent_id) for each in only_speech(missed)), *(messages or ())]
-        if all(isinstance(part, TextContent) and not part.text.strip() for each in heard for part in each.contents):
+        parts = [part for each in heard for part in each.contents]
+        is_empty = all(isinstance(part, TextContent) and not part.text.strip() for part in parts)
+        if is_empty and not await context.read_state(OWES_MODEL_CALL):
             heard = [_NOTHING_NEW]
+        options = _options(input_arguments)
+        if any(isinstance(part, ToolApprovalResponseContent) and part.approved for part in parts):
+            options = SettlingRunOptions(options.chat_options if options else None)
 
         updates, message_id = [], uuid.uuid4().hex
-        async with agent.run_streaming(heard, session, _options(input_arguments)) as stream:
+        async with agent.run_streaming(heard, session, options) as stream:
             async for update in stream:
                 message_id = update.message_id or message_id
                 updates.append(attrs.evolve(update, author_name=agent_id, message_id=message_id))
@@ -119,6 +127,8 @@ class LocalAgentProvider(ResponseAgentProvider):
         )
         saved = {"seen": len(whole), "session": await agent.serialize_session(session)}
         await context.queue_state_update(key, saved, _SESSIONS)
+        owes_model_call = isinstance(options, SettlingRunOptions) and options.settlement.owes_model_call
+        await context.queue_state_update(OWES_MODEL_CALL, owes_model_call or None)
 
     def describe_unknown(self, agent_id: str) -> str:
         return f"The provider has no agent {agent_id!r:.80}.{suggestion(agent_id, self.agents)}"

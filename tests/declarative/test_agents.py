@@ -19,13 +19,14 @@ from agent_workflows.agents import (
 )
 from agent_workflows.declarative import (
     ConversationUpdateEvent,
+    DeclarativeActionCompletedEvent,
     ExternalInputResponse,
     LocalAgentProvider,
     ResponseAgentProvider,
     current_workflow_context,
 )
 from agent_workflows.testing import ScriptedChatClient
-from tests.declarative.playing import build, contents, play
+from tests.declarative.playing import build, contents, follow, play
 
 call = ScriptedChatClient.call
 SHOW_MAIN = """
@@ -131,6 +132,39 @@ async def test_an_answer_for_another_request_is_not_used():
 
     played = await play(workflow, lambda request: approve(request, request_id="other"), approve)
     assert (paid, len(played.of(WorkflowWarningEvent)), played.responses[-1]) == ([1, 2], 1, "done")
+
+
+async def test_an_approved_tool_does_not_run_again_when_the_model_fails_after_it(deploy):
+    paid = []
+
+    def pay(amount: int) -> str:
+        paid.append(amount)
+        return "paid"
+
+    client = ScriptedChatClient([call("pay", {"amount": 1}), ConnectionError("The model is down."), "done"])
+    actions = invoking("output: {messages: Local.Said}") + '\n        - say {Concat(Local.Said, Role, " ")}'
+    workflow = with_helper(actions, client, [ApprovalRequiredAIFunction(pay)])
+    async with deploy(lambda: workflow) as environment:
+        async with await environment.run_streaming(workflow, "Pay.", session_id="s") as run:
+            assert "The model is down" in str((await follow(run, [True])).error)
+        if deploy.is_durable:
+            await environment.retry("s")
+        async with await environment.attach(workflow, "s") as run:
+            played = await follow(run)
+    assert (paid, played.responses[-2:]) == ([1], ["done", "tool assistant"])
+    assert [each.action_id for each in played.of(DeclarativeActionCompletedEvent)] == ["a1", "a2"]
+    assert client.prompts[-1][-1].contents[0].result == "paid"
+
+
+async def test_edited_arguments_that_do_not_fit_are_asked_for_again():
+    workflow, paid = two_payments()
+
+    def edit(request):
+        return ExternalInputResponse(contents(request)[0].create_response(True, arguments={"amount": "all"}))
+
+    played = await play(workflow, edit, True, True, False)
+    assert (paid, played.responses[-1]) == ([1], "done")
+    assert "$.amount" in str(played.of(WorkflowWarningEvent)[0].data)
 
 
 async def test_words_in_place_of_an_approval_refuse_it():

@@ -129,3 +129,11 @@ async def test_a_function_and_an_agents_tool_get_the_environments_services():
     workflow = build(actions, LocalAgentProvider({"Clerk": agent}, functions=[refund]))
     await play(workflow, True, environment=InProcessExecution.lockstep.with_services({Bank: bank}))
     assert seen == [bank, bank]
+
+
+async def test_what_a_function_returns_never_fails_the_action():
+    def refund(amount: int) -> dict[str, float]:
+        return {"sent": amount, "fee": float("nan")}
+
+    played = await play(build(REFUND % "true", LocalAgentProvider(functions=[refund])), True)
+    assert played.said[0].startswith('{"fee":"nan","sent":20}')

@@ -62,7 +62,10 @@ class Settlement:
 
 @attrs.define
 class SettlingRunOptions(ChatClientAgentRunOptions):
-    """Asks an agent to act on answers and stop before the model. One that does so says it in `settlement`."""
+    """Asks an agent to act on answers and stop before the model, so that you can save what approved tools have done.
+
+    If `settlement.owes_model_call` is true afterwards, run the agent again without messages.
+    """
 
     settlement: Settlement = attrs.field(factory=Settlement)
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 
 import attrs
 
+from agent_workflows import InvalidResponseError
 from agent_workflows._formulas import FormulaRunError, parse_json
 from agent_workflows.agents import (
     AgentResponse,
@@ -17,7 +18,7 @@ from agent_workflows.agents import (
     ToolApprovalRequestContent,
     ToolContext,
 )
-from agent_workflows.declarative._actions.base import Action, Ask, Port, messages_of
+from agent_workflows.declarative._actions.base import Action, Ask, Exit, Port, messages_of
 from agent_workflows.declarative._actions.calls import (
     OpenCall,
     answer_messages,
@@ -28,7 +29,7 @@ from agent_workflows.declarative._actions.calls import (
 from agent_workflows.declarative._errors import DeclarativeActionError
 from agent_workflows.declarative._expressions import Constant
 from agent_workflows.declarative._fields import Fields
-from agent_workflows.declarative._local_provider import LocalAgentProvider
+from agent_workflows.declarative._local_provider import OWES_MODEL_CALL, LocalAgentProvider
 from agent_workflows.declarative._messages import only_speech, to_messages, to_plain, to_table, without_fence
 from agent_workflows.declarative._visit import Visit
 
@@ -39,12 +40,19 @@ class AgentVisit:
 
     agent_name: str
     conversation_id: str | None
-    open_calls: tuple[OpenCall, ...] = ()
+    calls: tuple[OpenCall, ...] = ()
     # Answers that the agent gets once no call is open.
     settled: tuple[ChatMessage, ...] = ()
+    # Of approved tools, which open the reply that the model has yet to give.
+    results: tuple[ChatMessage, ...] = ()
+
+    @property
+    def open_calls(self) -> list[OpenCall]:
+        return [call for call in self.calls if settlement_of(call, self.settled) is None]
 
 
 class InvokeAzureAgent(Action):
+    exits = (Exit.NEXT, Exit.AGAIN)
     ports = (Port.INPUT, Port.APPROVAL, Port.RESULT)
 
     def read(self, fields: Fields) -> None:
@@ -67,45 +75,56 @@ class InvokeAzureAgent(Action):
         elif isinstance(provider, LocalAgentProvider) and isinstance(name, str) and name not in provider.agents:
             agent.report("name", provider.describe_unknown(name))
 
-    async def run(self, visit: Visit) -> Ask | None:
+    async def run(self, visit: Visit) -> Exit | Ask:
         state = AgentVisit(await visit.require(self.agent_name), await visit.get(self.conversation_id) or None)
         return await self._invoke(visit, state, to_messages(await visit.get(self.input_messages), "messages"))
 
-    async def resume(self, visit: Visit, answer: object) -> Ask | None:
+    async def resume(self, visit: Visit, answer: object) -> Exit | Ask:
         state: AgentVisit = await visit.context.read_state("visit")
-        still_open: list[OpenCall] = []
-        if not state.open_calls:
-            messages = only_speech(messages_of(answer))
-        else:
-            given = answer_messages(answer, state.open_calls[0])
-            messages = list(state.settled)
-            for call in state.open_calls:
-                if (settlement := settlement_of(call, given)) is None:
-                    still_open.append(call)
-                else:
-                    is_result = isinstance(settlement, FunctionResultContent)
-                    messages.append(ChatMessage(ChatRole.TOOL if is_result else ChatRole.USER, settlement))
-            # Words in place of an answer move the conversation on, and the agent drops what it asked.
-            if speech := only_speech(given):
-                messages, still_open = [*messages, *speech], []
-            elif len(still_open) == len(state.open_calls):
+        if not (waiting := state.open_calls):
+            return await self._answer(visit, state, only_speech(messages_of(answer)))
+        given = answer_messages(answer, waiting[0])
+        settled = [
+            ChatMessage(ChatRole.TOOL if isinstance(each, FunctionResultContent) else ChatRole.USER, each)
+            for call in waiting
+            if (each := settlement_of(call, given))
+        ]
+        state = attrs.evolve(state, settled=(*state.settled, *settled))
+        # Words in place of an answer move the conversation on, and the agent drops what it asked.
+        if not (speech := only_speech(given)) and state.open_calls:
+            if not settled:
                 await warn_of_unusable(visit)
-        if still_open:
-            return await self._ask(visit, attrs.evolve(state, open_calls=tuple(still_open), settled=tuple(messages)))
+            return await self._ask(visit, state)
+        try:
+            return await self._answer(visit, state, [*state.settled, *speech])
+        except InvalidResponseError as error:  # An agent checks all its answers before any tool runs.
+            await warn_of_unusable(visit, str(error))
+            return await self._ask(visit, attrs.evolve(state, settled=()))
+
+    async def come_back(self, visit: Visit, is_break: bool) -> Exit | Ask:
+        return await self._invoke(visit, await visit.context.read_state("visit"), ())
+
+    async def _answer(self, visit: Visit, state: AgentVisit, messages: Sequence[ChatMessage]) -> Exit | Ask:
         if messages:
             await visit.set_last_message(messages[-1])
-        return await self._invoke(visit, AgentVisit(state.agent_name, state.conversation_id), messages)
+        return await self._invoke(visit, state, messages)
 
-    async def _invoke(self, visit: Visit, state: AgentVisit, messages: Sequence[ChatMessage]) -> Ask | None:
+    async def _invoke(self, visit: Visit, state: AgentVisit, messages: Sequence[ChatMessage]) -> Exit | Ask:
         main = await visit.main_conversation()
         is_shown = state.conversation_id == main or await visit.get(self.auto_send)
         response = await self._stream(visit, state, messages, is_shown)
+        response = attrs.evolve(response, messages=(*state.results, *response.messages))
+        state = AgentVisit(state.agent_name, state.conversation_id)
+        if await visit.context.read_state(OWES_MODEL_CALL):
+            # So a model that fails cannot undo the record of a tool that has run.
+            await visit.context.queue_state_update("visit", attrs.evolve(state, results=response.messages))
+            return Exit.AGAIN
         if is_shown:
             await visit.context.yield_output(response)
             for message in only_speech(response.messages) if state.conversation_id != main else ():
                 await visit.provider.create_message(main, message)
         if calls := open_calls(response.messages):
-            return await self._ask(visit, attrs.evolve(state, open_calls=tuple(calls)))
+            return await self._ask(visit, attrs.evolve(state, calls=tuple(calls)))
 
         await visit.assign(self.messages, to_table(response.messages))
         await visit.assign(self.result, response.text)
@@ -116,7 +135,7 @@ class InvokeAzureAgent(Action):
             await visit.context.queue_state_update("visit", state)
             return Ask(Port.INPUT, attrs.evolve(response, messages=only_speech(response.messages)))
         await visit.context.queue_clear_scope()
-        return None
+        return Exit.NEXT
 
     async def _ask(self, visit: Visit, state: AgentVisit) -> Ask:
         await visit.context.queue_state_update("visit", state)

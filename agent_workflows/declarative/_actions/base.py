@@ -20,6 +20,8 @@ class Exit(enum.Enum):
     BREAK = enum.auto()
     CONTINUE = enum.auto()
     END = enum.auto()
+    # The action is not done: it goes on in `come_back`, once its work so far has been committed.
+    AGAIN = enum.auto()
 
 
 @attrs.define(eq=False)
@@ -79,8 +81,8 @@ class Action(ABC):
         """Go on with the answer to an `Ask`."""
         raise NotImplementedError
 
-    async def come_back(self, visit: Visit, is_break: bool) -> Outcome | None:
-        """Go on after a turn of a loop's actions."""
+    async def come_back(self, visit: Visit, is_break: bool) -> Outcome | Ask | None:
+        """Go on after a turn of a loop's actions, or after `Exit.AGAIN`."""
         raise NotImplementedError
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from agent_workflows._formulas import to_json, to_value
+from agent_workflows._json_values import JsonValueError, to_readable_json
 from agent_workflows.agents import (
     AgentResponse,
     AIFunction,
@@ -106,7 +107,10 @@ class InvokeFunctionTool(_ToolAction):
                 return self._ask(planned)
             with ToolContext.within(visit.context), ToolContext.for_call(call):
                 value = await function.invoke(call.arguments)
-            settlement = FunctionResultContent(call.call_id, "" if value is None else value)
+            try:
+                settlement = FunctionResultContent(call.call_id, "" if value is None else value)
+            except JsonValueError:  # The function has run, and a retry would run it again.
+                settlement = FunctionResultContent(call.call_id, to_readable_json(value))
             messages.append(ChatMessage(ChatRole.TOOL, settlement))
 
         await visit.context.queue_clear_scope()
