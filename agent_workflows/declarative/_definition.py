@@ -19,7 +19,7 @@ from agent_workflows.declarative._actions import (
 )
 from agent_workflows.declarative._actions.base import Action, Block
 from agent_workflows.declarative._errors import DeclarativeWorkflowError, Place, suggestion
-from agent_workflows.declarative._expressions import LIMITS, PlacedFormula
+from agent_workflows.declarative._expressions import ALIASES, LIMITS, PlacedFormula
 from agent_workflows.declarative._fields import Fields, Findings
 from agent_workflows.declarative._options import DeclarativeWorkflowOptions
 from agent_workflows.declarative._settings import Settings
@@ -67,6 +67,7 @@ _KINDS: dict[str, type[Action]] = {each.__name__: each for each in _ACTIONS} | {
     "CancelWorkflow": flow.CancelAllDialogs,
 }
 _KINDS_OF_OTHER_DIALECT = {"If": "ConditionGroup", "Switch": "ConditionGroup", "SetValue": "SetVariable"}
+_FIRST_VARIABLE = re.compile(r"(\w+)\.(\w+)")
 _SETTING = re.compile(r"\bEnv\s*\.\s*(?:'([^']+)'|(\w+))")
 
 
@@ -182,6 +183,11 @@ class _Reader:
         scopes = {"Local": set(), "Global": set(), "System": set(SYSTEM_VARIABLES), "Env": named}
         for scope, name in self.findings.assigned:
             scopes[scope].add(name)
+        for text, place in self.findings.unquoted:
+            found = _FIRST_VARIABLE.match(text)
+            if found and (found[1] == "Env" or found[2] in scopes.get(ALIASES.get(found[1], found[1]), ())):
+                problem = f"{text!r:.80} begins with a variable. Put '=' before a formula, or quotes around text."
+                self.findings.mistakes.append(place.mistake(problem))
         limits = attrs.evolve(
             LIMITS,
             length=options.maximum_expression_length or LIMITS.length,
@@ -203,6 +209,7 @@ class _Reader:
         for name in sorted(name for scope, name in formula.reads() if scope == "Env"):
             if header is not None:
                 self.settings.note_header(header, name)
+                formula.reads_secret = True
             elif self.settings.is_secret(name):
                 raise formula.place.mistake(
                     f"Env.{name} is a secret, which only 'headers' may read. In {formula.field!r} it could be saved."

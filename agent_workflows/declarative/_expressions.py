@@ -82,6 +82,8 @@ class PlacedFormula(Expression):
     field: str
     place: Place
     compiled: Formula = attrs.field(init=False)
+    # An error may quote a part of what it read, which no mask would find.
+    reads_secret: bool = False
 
     @property
     def source(self) -> str:
@@ -99,7 +101,10 @@ class PlacedFormula(Expression):
         try:
             return self.compiled.evaluate(variables)
         except FormulaError as error:
-            raise self._place_of(error).failure(self._describe(error, "failed")) from error
+            if not self.reads_secret:
+                raise self._place_of(error).failure(self._describe(error, "failed")) from error
+            bare = FormulaError("The cause is not shown, as it may quote a secret.", error.position)
+        raise self._place_of(bare).failure(self._describe(bare, "failed"))
 
     def formulas(self) -> Iterator["PlacedFormula"]:
         yield self

@@ -46,6 +46,8 @@ class Findings:
 
     formulas: list[PlacedFormula] = attrs.field(factory=list)
     assigned: set[Variable] = attrs.field(factory=set)
+    # Text without quotes where a formula may stand, whose '=' may have been forgotten.
+    unquoted: list[tuple[str, Place]] = attrs.field(factory=list)
     mistakes: list[DeclarativeWorkflowError] = attrs.field(factory=list)
     # What the file needs and the options do not give.
     lacks: list[DeclarativeWorkflowError] = attrs.field(factory=list)
@@ -251,6 +253,8 @@ class Fields:
             check(constant.value, name)
         except DeclarativeActionError as error:
             self.report(name, f"{error} A formula starts with '='.")
+        else:
+            self._note_if_unquoted(scalar)
         return Field(name, constant, check)
 
     def _value(self, name: str, node: Node) -> Expression:
@@ -258,7 +262,14 @@ class Fields:
             return Structure({key: self._value(name, each) for key, each in node.entries.items()})
         if isinstance(node, Items):
             return Structure([self._value(name, each) for each in node.items])
-        return self._formula(name, node, 1, len(node.text)) if node.text.startswith("=") else literal(node)
+        if node.text.startswith("="):
+            return self._formula(name, node, 1, len(node.text))
+        self._note_if_unquoted(node)
+        return literal(node)
+
+    def _note_if_unquoted(self, scalar: Scalar) -> None:
+        if scalar.style is None:
+            self._findings.unquoted.append((scalar.text, self.place.at(scalar.line)))
 
     def _parts(self, name: str, scalar: Scalar | None) -> list[Expression]:
         if scalar is None:

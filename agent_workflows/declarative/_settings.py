@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable
-from urllib.parse import quote
 
 from agent_workflows import ConfigurationError, SecretString
 from agent_workflows._formulas import FormulaError, Value, to_value
@@ -42,11 +41,9 @@ class Settings:
     def note_header(self, header: str, setting: str) -> None:
         """A plain setting in another header may be an API version, which a reply must be free to hold."""
         if isinstance(value := self.environment.get(setting), str) and (value := value.strip()):
-            escaped = json.dumps(value)[1:-1]
-            spellings = {value, escaped, escaped.replace("/", r"\/"), quote(value, safe="", errors="replace")}
-            self._hidden_in_errors |= spellings
+            self._hidden_in_errors.add(value)
             if self.is_secret(setting) or _CREDENTIAL_HEADER.search(header):
-                self._hidden_in_replies |= spellings
+                self._hidden_in_replies.add(value)
 
     def masked_error(self, text: str) -> str:
         return _masked(text, self._hidden_in_errors)
@@ -58,5 +55,13 @@ class Settings:
 
 def _masked(text: str, secrets: set[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, _MASK)
+        text = re.sub("".join(map(_spellings, secret)), _MASK, text)
     return text
+
+
+def _spellings(character: str) -> str:
+    """Writers of JSON and of URLs differ in which characters they escape, so any may be."""
+    in_url = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
+    in_json = r"\/" if character == "/" else json.dumps(character)[1:-1]
+    exact = "|".join(map(re.escape, dict.fromkeys([in_json, character])))
+    return rf"(?:(?i:\\u{ord(character):04x}|{in_url})|{exact})"

@@ -149,7 +149,8 @@ def _node(event: Any, events: Iterator[Any], place: Place, depth: int) -> Node:
     if event.tag is not None or event.anchor is not None:
         raise place.at(line).mistake("YAML tags and anchors are not allowed. Quote text that starts with ! or &.")
     if isinstance(event, yaml.ScalarEvent):
-        return Scalar(line, event.value, event.style)
+        # Writers of JSON escape an emoji as two surrogates, which PyYAML leaves apart.
+        return Scalar(line, event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), event.style)
     if depth >= MAX_DEPTH:
         raise place.at(line).mistake(f"The file is nested more than {MAX_DEPTH} levels deep, the limit.")
     children = []

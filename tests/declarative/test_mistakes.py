@@ -35,6 +35,10 @@ def mistake_in(text):
         ("- SetVariable two\n  value: 1", 10, "The field 'variable' of SetVariable is missing"),
         ("- SetVariable two\n  value: 1\n  variable: System.X", 13, "must be a variable to write"),
         ("- SetVariable two\n  value: 1\n  variable: =Local.X", 13, "must be a variable to write"),
+        ("- SetVariable two\n  variable: Local.X\n  value: Local.Count + 1", 13, "Put '=' before a formula"),
+        ("- Foreach two\n  value: Local.X\n  items: Topic.Count", 13, "Put '=' before a formula"),
+        ("- InvokeFunctionTool two\n  functionName: a\n  arguments: {key: Env.KEY}", 13, "Put '=' before a formula"),
+        ("- InvokeFunctionTool two\n  functionName: System.LastMessageText", 12, "Put '=' before a formula"),
         ("- GotoAction two\n  actionId: onne", 12, "no action 'onne' to go to. Did you mean 'one'?"),
         ("- SendActivity two\n  activity: {Local.Cuont}", 12, "Count"),
         ("- SendActivity two\n  activity: |\n    a\n    {Uper(1)}", 14, "Upper"),
@@ -58,6 +62,14 @@ def test_a_mistake_is_reported_once_with_its_place(actions, line, said, tmp_path
     assert (caught.value.file, caught.value.line, caught.value.action_id) == (str(file), line, "two")
     (text,) = str(caught.value).splitlines()
     assert text.startswith(f"{file}, line {line}, action 'two': ")
+
+
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [('"Local.X"', "Local.X"), ("System.Text.Json", "System.Text.Json"), (r'"\ud83c\udf75"', "\U0001f375")],
+)
+async def test_text_that_is_no_mistake_stays_text(written, text):
+    assert (await play(f"- SetVariable\n  variable: Local.X\n  value: {written}\n- say {{Local.X}}")).said == [text]
 
 
 def test_every_mistake_is_listed_in_the_order_of_the_file():

@@ -20,6 +20,7 @@ from agent_workflows.declarative import (
     DefaultHttpRequestHandler,
     DefaultMcpToolHandler,
     HttpRequestHandler,
+    HttpRequestResult,
     McpToolHandler,
 )
 from tests.declarative.playing import build, follow, play
@@ -180,21 +181,37 @@ def test_an_allowed_host_must_be_a_host(hosts):
 
 
 @pytest.mark.parametrize("key", [SECRET, SecretString(SECRET)], ids=["plain", "secret"])
-@pytest.mark.parametrize(
-    ("query", "header"),
-    [("", "=Env.KEY"), ("?status=401", "=Env.KEY"), ("", "=Value(Env.KEY)")],
-    ids=["echoed", "echoed in a failure", "in a formula that fails"],
-)
-async def test_a_secret_in_a_header_is_never_saved_or_shown(key, query, header, server, tmp_path):
-    workflow = requesting(
-        f"{server.url}/{query}", f"headers: {{X-Api-Key: {header}}}", then="{Local.Reply}{Local.Got}", key=key
-    )
+@pytest.mark.parametrize("query", ["", "?status=401"], ids=["echoed", "echoed in a failure"])
+async def test_a_secret_in_a_header_is_never_saved_or_shown(key, query, server, tmp_path):
+    workflow = requesting(f"{server.url}/{query}", KEYED, then="{Local.Reply}{Local.Got}", key=key)
     async with open_environment(f"sqlite:///{tmp_path}/runs.db", [lambda: workflow]) as environment:
         played = await play(workflow, environment=environment)
     assert "**********" in repr(played.events)
     assert "s3cr3t" not in repr([vars(each) for each in played.events])
     assert not any(b"s3cr3t" in each.read_bytes() for each in tmp_path.iterdir() if each.is_file())
     assert all(each["headers"]["X-Api-Key"] == SECRET for each in server.seen)
+
+
+@pytest.mark.parametrize("key", [SECRET, SecretString(SECRET * 9)], ids=["plain", "too long to quote whole"])
+@pytest.mark.parametrize("header", ["=Value(Env.KEY)", '=Upper(Env.KEY) + "x"'])
+async def test_a_header_that_fails_shows_no_part_of_its_secret(key, header, server, tmp_path):
+    workflow = requesting(server.url, f"headers:\n    X-Api-Key: {header}", key=key)
+    async with open_environment(f"sqlite:///{tmp_path}/runs.db", [lambda: workflow]) as environment:
+        played = await play(workflow, environment=environment)
+    assert f"`{header[1:]}` in 'X-Api-Key' failed" in str(played.error)
+    assert "s3cr3t" not in "".join(traceback.format_exception(played.error)).lower()
+    assert not any(b"s3cr3t" in each.read_bytes().lower() for each in tmp_path.iterdir() if each.is_file())
+
+
+@pytest.mark.parametrize("echo", [r"a\u002Bb/c=", r"a+b\/c\u003d", "a%2bb%2fc%3d", "a%2Bb/c="])
+async def test_a_secret_is_masked_however_a_server_escapes_it(echo):
+    class Echoing(HttpRequestHandler):
+        async def send(self, request):
+            return HttpRequestResult(200, body=f'{{"key": "{echo}"}}')
+
+    actions = f"- HttpRequestAction\n  url: nowhere\n  response: Local.Reply\n  {KEYED}\n- say {{Local.Reply.key}}"
+    played = await play(build(actions, http_request_handler=Echoing(), configuration={"KEY": "a+b/c="}))
+    assert played.said == ["**********"]
 
 
 async def test_a_handlers_own_error_loses_the_secret_and_its_cause():
