@@ -57,6 +57,15 @@ CHARACTERS.2: /([^"{}]|""|\{\{|\}\})+/
 %ignore /\/\*[\s\S]*?\*\//
 """
 
+# What other languages and word processors teach, by what stands where a formula goes wrong.
+_HABITS = {
+    "[\\u2018\\u2019\\u201c-\\u201e]": 'Put text in straight quotes: "text".',
+    "[\\u2013\\u2014\\u2212]": "Write a minus as a plain '-'.",
+    "(?<==)=|!=": "Compare with '=' and '<>'.",
+    r"(and|or)\b": "Write 'And' and 'Or' with a capital.",
+    ";": "Part arguments with commas.",
+}
+
 
 @attrs.frozen
 class Node:
@@ -88,7 +97,9 @@ def parse(source: str, limits: Limits) -> Node:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             raise FormulaCompileError("The formula ends too soon.", len(source)) from None
         position = error.pos_in_stream or 0
-        raise FormulaCompileError(f"The formula cannot go on with {quoted(source[position:])}.", position) from None
+        problem = f"The formula cannot go on with {quoted(source[position:])}."
+        advice = (text for pattern, text in _HABITS.items() if re.compile(pattern).match(source, position))
+        raise FormulaCompileError(" ".join([problem, *advice]), position) from None
 
 
 def _node(tree: Tree[Token], levels_left: int, limits: Limits) -> Node:

@@ -15,6 +15,9 @@ from agent_workflows._formulas.types import Table, Value
 # A value is saved and sent whole, so its parts weigh more than they do while a formula only passes them on.
 _STEPS_A_FIELD = 2
 _CHARACTERS_A_STEP = 20
+# A loop that puts a record inside itself twice makes countless small records. Real data has few that lie so deep.
+_SHALLOW_LEVELS = 10
+_STEPS_A_DEEP_RECORD = 48
 
 
 def to_value(data: object, limits: Limits = DEFAULT_LIMITS) -> Value:
@@ -98,6 +101,8 @@ def check_value(value: Value, budget: Budget, depth: int = 1) -> None:
     if not rows:
         return
     budget.spend(len(rows) * (len(rows[0]) * _STEPS_A_FIELD + sum(map(len, rows[0])) // _CHARACTERS_A_STEP))
+    if depth > _SHALLOW_LEVELS:
+        budget.spend(len(rows) * _STEPS_A_DEEP_RECORD)
     characters = 0
     for row in rows:
         for field in row.values():

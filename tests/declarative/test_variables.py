@@ -258,6 +258,15 @@ async def test_a_doubling_loop_meets_a_limit(start, doubling, anyio_backend):
     assert played.invoked.count("again") <= 25
 
 
+@pytest.mark.parametrize("doubled", ["{a: Local.X, b: Local.X}", "[Local.X, Local.X]"])
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_loop_that_nests_a_value_in_itself_is_refused_while_it_is_cheap_to_save(doubled, anyio_backend):
+    loop = f"- SetVariable again\n  variable: Local.X\n  value: ={doubled}\n- GotoAction\n  actionId: again"
+    played = await play(loop, environment=InProcessExecution.lockstep)
+    assert "too large a value" in str(played.error)
+    assert played.invoked.count("again") <= 16
+
+
 def test_evaluate_formula_takes_and_gives_plain_data():
     variables = {"Topic": {"Prices": [1, 2.5], "Day": datetime.date(2024, 5, 17), "Unread": object()}}
     assert evaluate_formula("{n: CountRows(Local.Prices), day: Topic.Day + 1}", variables) == {
