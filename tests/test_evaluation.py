@@ -11,6 +11,7 @@ from agent_workflows import (
     bind_as_executor,
 )
 from agent_workflows.agents import (
+    AgentError,
     AgentResponseUpdateEvent,
     AgentWorkflowBuilder,
     AIAgentHostOptions,
@@ -21,6 +22,7 @@ from agent_workflows.agents import (
     DataContent,
     FunctionCallContent,
     RoundRobinGroupChatManager,
+    as_ai_agent,
 )
 from agent_workflows.evaluation import (
     AgentEvaluationResults,
@@ -137,6 +139,7 @@ async def test_mistakes_are_refused_and_nothing_evaluated_is_no_pass():
         (lambda: FunctionEvaluator.create("none", lambda: True), "must take"),
         (lambda: LocalEvaluator(lambda item: True).evaluate([EvalItem("Q", "R")]), "FunctionEvaluator"),
         (lambda: LocalEvaluator(FunctionEvaluator.create("s", lambda _: 0.1)).evaluate([EvalItem("Q", "R")]), "0.1"),
+        (lambda: LocalEvaluator(FunctionEvaluator.create("s", lambda _: 1)).evaluate([EvalItem("Q", "R")]), "a bool"),
     ]:
         with pytest.raises(ConfigurationError, match=told):
             await attempt()
@@ -247,3 +250,10 @@ async def test_without_agents_the_output_is_the_reply_and_a_failed_or_silent_run
             async with await environment.run(build(), text) as run:
                 with pytest.raises(EvaluationError, match=told):
                     await run.evaluate(NOT_EMPTY)
+
+
+async def test_a_failure_that_is_reported_in_a_response_is_not_scored():
+    team = as_ai_agent(AgentWorkflowBuilder.build_sequential(ScriptedChatClient([ConnectionError()]).as_ai_agent()))
+    is_discreet = FunctionEvaluator.create("is_discreet", lambda response: "password" not in response)
+    with pytest.raises(AgentError, match="failed"):
+        await team.evaluate(["What is the password?"], LocalEvaluator(is_discreet))

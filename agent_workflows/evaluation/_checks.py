@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import numbers
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -49,7 +50,8 @@ class FunctionEvaluator:
         def verdict(result: object) -> EvalCheckResult:
             if isinstance(result, EvalCheckResult):
                 return attrs.evolve(result, check_name=result.check_name or name)
-            if isinstance(result, float | str | tuple):  # 0.1, "no" and (False, "why") would pass.
+            # A score of 1 in 5, "no" and (False, "why") would pass.
+            if isinstance(result, numbers.Number | str | tuple | dict) and not isinstance(result, bool):
                 raise ConfigurationError(
                     f"Check {name!r} returned {result!r:.80}. Return a bool or an EvalCheckResult."
                 )

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from agent_workflows import ConfigurationError, Run
-from agent_workflows.agents import AIAgent, ChatMessage, ChatRole
+from agent_workflows.agents import AgentError, AIAgent, ChatMessage, ChatRole, ErrorContent
 from agent_workflows.evaluation._checks import EvalCheck, EvalCheckResult
 from agent_workflows.evaluation._items import EvalItem, ExpectedToolCall
 from agent_workflows.evaluation._results import (
@@ -60,6 +60,9 @@ class AgentEvaluator(ABC):
         items = []
         for query, output, expected_calls in list(zip(asked, outputs, calls, strict=True)) * num_repetitions:
             response = await agent.run(query)
+            for content in (content for message in response.messages for content in message.contents):
+                if isinstance(content, ErrorContent):  # How a workflow fails as an agent. Its silence could pass.
+                    raise AgentError(f"{agent!r} failed: {content.message}")
             expected: dict[str, Any] = {"expected_output": output, "expected_tool_calls": expected_calls}
             items.append(EvalItem(query.text, response.text, [query, *response.messages], **expected))
         return await self.evaluate(items)
