@@ -21,7 +21,7 @@ from agent_workflows.agents._hosting.binding import executor_id
 from agent_workflows.agents._hosting.host import AIAgentHostOptions, Participant
 
 if TYPE_CHECKING:
-    from agent_workflows import SessionDraft
+    from agent_workflows._migration.draft import SessionDraft
 
 T = TypeVar("T")
 
