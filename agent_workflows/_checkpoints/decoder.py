@@ -10,6 +10,7 @@ from agent_workflows._checkpoints.shapes import Shape
 from agent_workflows._checkpoints.upgrading import load_or_upgrade
 from agent_workflows._errors import CheckpointLimitError
 
+_NESTED = frozenset({list, dict})
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 _SCALARS: dict[str, Callable[[Any], Any]] = {
     "$int": lambda digits: int(digits, 16),
@@ -47,11 +48,15 @@ class Decoder:
             raise CheckpointLimitError(f"It is too deep: {limits.TOO_DEEP}.")
         decode, deeper = self.decode, depth + 1
         if kind is list:
-            return [decode(item, deeper) for item in tree]
+            return [decode(item, deeper) if type(item) in _NESTED else item for item in tree]
         if "$type" in tree:
             name = tree["$type"]
             shape = self._shapes.get(name) or self._shapes.setdefault(name, self._registry.find(name))
-            values = {field: decode(each, deeper) for field, each in tree.items() if field != "$type"}
+            values = tree.copy()
+            del values["$type"]
+            for field, each in values.items():
+                if type(each) in _NESTED:
+                    values[field] = decode(each, deeper)
             if upgrade := self._registry.upgrades.get(shape.cls):
                 return load_or_upgrade(shape, values, self._schemas.get(name), upgrade)
             return shape.load(values, self._schemas.get(name))

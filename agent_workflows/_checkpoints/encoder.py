@@ -21,6 +21,7 @@ _WORTH_REMEMBERING = 8
 # The last items of a list are often still being filled in, and a change to a remembered item costs the whole list.
 _STILL_OPEN = 1
 _LISTS_WITH_ONE_START = 4
+_CONTAINERS = {list: "", tuple: "$tuple", dict: "$dict", set: "$set", frozenset: "$frozenset"}
 _SECRETS = {("agent_workflows", "SecretString"), ("pydantic", "_SecretBase"), ("pydantic", "_SecretField")}
 
 
@@ -53,7 +54,7 @@ Memory = dict[tuple[int, ...], EncodedPrefix]
 class Encoder:
     """Encodes one value, and raises `Refusal` for anything that would not come back the same."""
 
-    __slots__ = ("earlier", "memory", "mutables", "on_error", "registry", "size", "used")
+    __slots__ = ("earlier", "memory", "mutables", "on_error", "registry", "size", "used", "watching")
 
     def __init__(
         self,
@@ -69,6 +70,8 @@ class Encoder:
         self.memory: Memory = {}
         self.size = 0
         self.mutables: list[MutablePart] = []
+        # Whether a long list has begun. Before that, nobody asks what is mutable.
+        self.watching = False
 
     def encode(self, value: Any, depth: int) -> Tree:
         kind = type(value)
@@ -91,6 +94,8 @@ class Encoder:
             refusal = Refusal(limits.TOO_DEEP, is_limit=True)
             refusal.trail.append(("", value))
             raise refusal
+        if kind not in _CONTAINERS:
+            return self._object(value, depth)
         if kind is list:
             self.mutables.append(value)
             return self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
@@ -101,10 +106,8 @@ class Encoder:
         if kind is dict:
             self.mutables.append(value)
             return {"$dict": self._pairs(value, depth)}
-        if kind is set or kind is frozenset:
-            self.mutables += [value] if kind is set else []
-            return {f"${kind.__name__}": self._items(value, depth)}
-        return self._object(value, depth)
+        self.mutables += [value] if kind is set else []
+        return {_CONTAINERS[kind]: self._items(value, depth)}
 
     def check_size(self, more_values: int) -> None:
         self.size += more_values * limits.BYTES_PER_VALUE
@@ -112,6 +115,8 @@ class Encoder:
             raise Refusal(f"{limits.TOO_LARGE}. Keep large data elsewhere, and save a reference", is_limit=True)
 
     def _items(self, items: Collection[Any], depth: int) -> list[Tree]:
+        if not items:
+            return []
         self.check_size(len(items))
         trees: list[Tree] = []
         encode, depth = self.encode, depth + 1
@@ -134,6 +139,7 @@ class Encoder:
         old = self.earlier.get(key) if self.earlier else None
         old = self.memory[key] = old if old is not None and old.is_unchanged_start_of(items) else EncodedPrefix()
         self.size += old.size
+        self.watching = True
         self.check_size(len(items))
         trees, known, parts, before = Grown(old.trees), len(old.items), self.mutables, len(self.mutables)
         trees.suspects, trees.follows = [*old.unwatched, *range(known, len(items))], old.token
@@ -180,14 +186,20 @@ class Encoder:
                 raise Refusal(_not_allowed(kind))
             self.used[found[0]] = found[1]
         name, shape = found
-        if not shape.frozen:
+        if self.watching and not shape.frozen:
             self.mutables.append(shape.watchable(value))
         tree, field = {"$type": name}, ""
         values = _guarded(shape.take_apart, value)
         self.check_size(len(values))
         try:
             for field, each in values.items():
-                tree[field] = self.encode(each, depth + 1)
+                if each is None or each is True or each is False:
+                    tree[field] = each
+                elif type(each) is str and each.isascii():
+                    self.size += len(each)
+                    tree[field] = each
+                else:
+                    tree[field] = self.encode(each, depth + 1)
         except Refusal as refusal:
             refusal.trail.append(("" if field[0] == "$" else f".{field}", value))
             raise

@@ -22,6 +22,7 @@ from agent_workflows._graph.saved_types import Upgrade
 from agent_workflows._graph.workflow import Workflow
 
 _SHAPE = "__workflow_shape__"
+_own_classes: dict[str, type] = {}
 
 
 def stored_name(cls: type) -> str:
@@ -85,18 +86,17 @@ class Registry:
 
     def shape(self, cls: type) -> tuple[str, Shape] | None:
         """The stored name and shape of an allowed class."""
-        if cls not in self._shapes:
+        if cls not in self._shapes and not self._allow_own(cls):
             self._catch_up()
         if cls not in self._shapes:
-            own = issubclass(cls, WorkflowEvent) or (is_library_class(cls) and is_data_class(cls))
-            self._walk([cls] if own else _subclasses(WorkflowEvent))
+            self._walk([cls] if issubclass(cls, WorkflowEvent) else _subclasses(WorkflowEvent))
         if cls not in self._shapes:
             self._search_imported()
         return self._shapes.get(cls)
 
     def find(self, name: str) -> Shape:
         """By module and name, else by an old name, else by a name that is unique. Raises `CheckpointMismatchError`."""
-        if name not in self._by_name:
+        if name not in self._by_name and not (name in _own_classes and self._allow_own(_own_classes[name])):
             self._catch_up()
         if name not in self._by_name and name.startswith("agent_workflows:"):
             loaded = [module for key, module in list(sys.modules.items()) if key.startswith("agent_workflows.")]
@@ -115,6 +115,16 @@ class Registry:
         if not self._renamed:
             return text
         return re.sub(r"\w+", lambda word: getattr(self._renamed.get(word[0]), "__name__", word[0]), text)
+
+    def _allow_own(self, cls: type) -> bool:
+        """The library's own classes are in every session's events, and need no search."""
+        is_own = is_library_class(cls) and (issubclass(cls, WorkflowEvent) or is_data_class(cls))
+        if not is_own or (shape := _shape_of(cls)) is None:
+            return False
+        self._allow(cls, shape)
+        self._declared += [cls, *_field_types(shape)]
+        _own_classes[stored_name(cls)] = cls
+        return cls in self._shapes
 
     def _moved(self, name: str) -> type:
         bare = _bare(name)
@@ -159,7 +169,8 @@ class Registry:
     def _named_near(self, source: Any) -> Iterator[Any]:
         """What a class or function can name: in its body or closure, its module, and its package's modules there."""
         module = getattr(source, "__module__", None) or ""
-        if _package(module) in sys.stdlib_module_names:
+        is_own = module.startswith("agent_workflows.")
+        if _package(module) in sys.stdlib_module_names or (is_own and isinstance(source, type)):
             return
         functions = [source]
         if isinstance(source, type):
@@ -169,7 +180,7 @@ class Registry:
             for cell in (function.__closure__ or ()) if isinstance(function, types.FunctionType) else ():
                 with contextlib.suppress(ValueError):
                     yield cell.cell_contents
-        if module not in self._modules:
+        if module not in self._modules and not is_own:
             self._modules.add(module)
             names = getattr(sys.modules.get(module), "__dict__", None) or _globals_of(functions)
             for each in list(names.values()):
@@ -226,14 +237,14 @@ class Registry:
         return RequestPortInfo(object, object, port_id)
 
     def _port_names(self, info: RequestPortInfo) -> list[str]:
-        self._catch_up()
         names = [info.port_id, type_name(info.request_type), type_name(info.response_type)]
         self._port_info(names)
         return names
 
     def _port_info(self, names: list[str]) -> RequestPortInfo:
-        self._catch_up()
         port_id, request, response = names[0], self.current_names(names[1]), self.current_names(names[2])
+        if not any(port.id == port_id for port in self._ports.get((request, response), ())):
+            self._catch_up()
         for port in self._ports.get((request, response), ()):
             if port_id == port.id or port_id.endswith(f".{port.id}"):
                 return RequestPortInfo(port.request, port.response, port_id)

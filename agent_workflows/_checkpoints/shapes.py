@@ -20,6 +20,7 @@ from agent_workflows._graph.message_types import TypeSpec, is_of_type, type_name
 
 Values = dict[str, Any]
 _BOOKKEEPING = frozenset({"__orig_class__", "_attrs_cached_hash", "__dict__", "__weakref__"})
+_set = object.__setattr__
 _NO_INSTANCES, _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 7, 1 << 8, 1 << 9
 
 _PYDANTIC_SCALARS: dict[str, type] = {
@@ -61,7 +62,7 @@ class Shape:
 
     def load(self, values: Values, stored: dict[str, str] | None) -> Any:
         """Raises `CheckpointMismatchError` if the class has changed by more than a new field with a default."""
-        if stored == self.schema and values.keys() == self.fields.keys():
+        if (stored is None or stored == self.schema) and values.keys() == self.fields.keys():
             return self.put_together(values, {})
         if "$value" in values:
             raise self.mismatch("was saved by a codec, which with_types no longer gives it")
@@ -134,16 +135,19 @@ class _ObjectShape(Shape):
         for name in self._slots:
             with contextlib.suppress(AttributeError):
                 found[name] = object.__getattribute__(value, name)
+        if self._skipped.isdisjoint(found):
+            return found
         return {name: each for name, each in found.items() if name not in self._skipped}
 
     def put_together(self, values: Values, gained: dict[str, Field]) -> Any:
         instance: Any = object.__new__(self.cls)
         values.pop("$unset", None)
-        values.update(values.pop("$more", ()))
+        if "$more" in values:
+            values.update(values.pop("$more"))
         for name, each in values.items():
-            object.__setattr__(instance, name, each)
+            _set(instance, name, each)
         for name, field in gained.items():
-            object.__setattr__(instance, name, field.default and field.default(instance))
+            _set(instance, name, field.default and field.default(instance))
         if self._caches_hash:
             object.__setattr__(instance, "_attrs_cached_hash", None)
         return instance
@@ -230,8 +234,10 @@ class PlainShape(_ObjectShape):
 
     def take_apart(self, value: Any) -> Values:
         values = self.attributes(value)
+        if all(map(str.isidentifier, values)):
+            return values
         odd = {name: values.pop(name) for name in list(values) if not name.isidentifier()}
-        return values | {"$more": odd} if odd else values
+        return values | {"$more": odd}
 
     def load(self, values: Values, stored: dict[str, str] | None) -> Any:
         is_unchanged = (stored is None or stored == self.schema) and values.keys() >= self.fields.keys()

@@ -30,6 +30,8 @@ class Signature(NamedTuple):
         return resolve(self.parameters[index], self.function) if index < len(self.parameters) else None
 
     def returns(self) -> TypeSpec | None:
+        if self.result is None or type(self.result) is type:
+            return self.result
         result = resolve(self.result, self.function)
         return get_args(result)[-1] if get_origin(result) in (Awaitable, Coroutine) else result
 
@@ -38,29 +40,44 @@ class Signature(NamedTuple):
 _UNRESOLVED_AS_REFERENCES: dict[str, Any] = (
     {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
 )
-_method_signatures: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
+_OTHER_SIGNATURE = frozenset({"__wrapped__", "__signature__", "_partialmethod", "__partialmethod__"})
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _scopes: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
-    # Methods are cached by their function, as a factory makes new bound methods for every run.
-    key = function.__func__ if isinstance(function, types.MethodType) else None
-    if key is not None and (known := _method_signatures.get(key)) is not None:
-        return known._replace(function=underlying(key))
+    is_method = type(function) is types.MethodType
+    plain: Any = function.__func__ if is_method else function  # type: ignore[attr-defined]
+    if type(plain) is types.FunctionType and _OTHER_SIGNATURE.isdisjoint(plain.__dict__):
+        return _signature_in_code(plain, is_method)
     try:
         found = inspect.signature(function, **_UNRESOLVED_AS_REFERENCES)
     except ValueError:  # some builtins have none
         return Signature((None,), 1, None, function)
     positional = [p for p in found.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    signature = Signature(
+    return Signature(
         tuple(_written(parameter.annotation) for parameter in positional),
         sum(parameter.default is parameter.empty for parameter in positional),
         function if isinstance(function, type) else _written(found.return_annotation),
         underlying(function),
     )
-    if key is not None:
-        _method_signatures[key] = signature._replace(function=None)
-    return signature
+
+
+def _signature_in_code(function: types.FunctionType, is_method: bool) -> Signature:
+    """A durable session builds its workflow anew, and `inspect.signature` would be a third of that."""
+    names, written = function.__code__.co_varnames[is_method : function.__code__.co_argcount], _annotations_of(function)
+    return Signature(
+        tuple([_written(written[name]) if name in written else None for name in names]),
+        max(len(names) - len(function.__defaults__ or ()), 0),
+        _written(written["return"]) if "return" in written else None,
+        function,
+    )
+
+
+def _annotations_of(function: Any) -> dict[str, Any]:
+    if sys.version_info < (3, 14) and type(function) is types.FunctionType:
+        return function.__annotations__
+    return get_annotations(function, format=Format.FORWARDREF)
 
 
 def _written(annotation: object) -> object:
@@ -72,6 +89,8 @@ def _written(annotation: object) -> object:
 def underlying(function: Any) -> Any:
     """The function or class whose source a callable's annotations were written in."""
     while True:
+        if type(function) is types.FunctionType and "__wrapped__" not in function.__dict__:
+            return function
         if isinstance(function, functools.partial):
             function = function.func
         elif isinstance(function, types.MethodType):
@@ -89,6 +108,8 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def refuse_generator(function: Callable[..., Any], executor_id: str) -> None:
+    if type(function) is types.FunctionType and not function.__code__.co_flags & _GENERATOR:
+        return
     for each in (function, type(function).__call__):
         if inspect.isasyncgenfunction(each) or inspect.isgeneratorfunction(each):
             raise ProtocolError(
@@ -112,12 +133,9 @@ def remember_class_scope(cls: type) -> None:
 
 def _named_by(owner: Any) -> set[str]:
     """Every word of the annotations that are strings, or that hold one as `list["Ask"]` does."""
-    if isinstance(owner, type):
-        written = vars(owner).get("__orig_bases__", ())
-    else:
-        written = get_annotations(owner, format=Format.FORWARDREF).values()
+    written = vars(owner).get("__orig_bases__", ()) if isinstance(owner, type) else _annotations_of(owner).values()
     quoted = [text for text in (repr(each) for each in written if type(each) is not type) if "'" in text]
-    return set(re.findall(r"\w+", " ".join(quoted)))
+    return set(re.findall(r"\w+", " ".join(quoted))) if quoted else set()
 
 
 def remember_scope(owner: Any) -> dict[str, Any]:

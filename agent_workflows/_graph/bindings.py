@@ -173,7 +173,7 @@ def bind_as_executor(
         from agent_workflows._graph.stateful import AggregatingExecutor
 
         return AggregatingExecutor(id, function, options, threadsafe, message_type=message_type).bind_executor()
-    return FunctionExecutor[Any, Any](
+    return FunctionExecutor(
         id, function, options, sent_message_types, output_types, threadsafe, message_type=message_type
     ).bind_executor()
 

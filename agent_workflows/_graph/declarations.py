@@ -17,12 +17,17 @@ class Declared(NamedTuple):
     is_handler: bool = False
 
 
+_NOTHING = Declared()
+
+
 def declared_by(target: object) -> Declared:
     """What decorators say of a function, or of a class and its bases."""
-    declared: Declared = getattr(target, _MARK, None) or getattr(underlying(target), _MARK, Declared())
+    declared: Declared = getattr(target, _MARK, None) or getattr(underlying(target), _MARK, _NOTHING)
     if not isinstance(target, type):
         return declared
     each = [vars(base)[_MARK] for base in target.__mro__ if _MARK in vars(base)]
+    if not each:
+        return _NOTHING
     return Declared(sum((one.sends for one in each), ()), sum((one.yields for one in each), ()))
 
 

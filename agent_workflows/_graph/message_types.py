@@ -56,6 +56,8 @@ def substitute(annotation: TypeSpec, supplied: Mapping[Any, TypeSpec]) -> TypeSp
 
 def type_name(annotation: TypeSpec) -> str:
     """Spell an annotation without modules, the same however it was written."""
+    if type(annotation) is type and annotation is not Any and annotation is not types.NoneType:
+        return annotation.__name__
     names = []
     for each in alternatives(annotation):
         origin: Any = get_origin(each)
@@ -243,6 +245,8 @@ class TypeSet(TypeTable[bool]):
         return all(map(self.accepts, values))
 
     def overlaps(self, other: "TypeSet", depth: int = 0) -> bool:
+        if self is other and self.patterns:
+            return True
         return any(mine.overlaps(theirs, depth) for mine in self.patterns for theirs in other.patterns)
 
     def __str__(self) -> str:

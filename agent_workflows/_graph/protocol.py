@@ -221,7 +221,9 @@ class ProtocolBuilder:
         """Declare what `@sends_message` and `@yields_output` say on a function or class."""
         self._sources.append(underlying(method))
         declared = declared_by(method)
-        return self.sends_message_types(declared.sends).yields_output_types(declared.yields)
+        self._sends += declared.sends
+        self._yields += declared.yields
+        return self
 
     add_class_attribute_types = add_method_attribute_types
     add_delegate_attribute_types = add_method_attribute_types

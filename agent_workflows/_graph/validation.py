@@ -11,7 +11,7 @@ from agent_workflows._graph.bindings import (
     SubworkflowBinding,
 )
 from agent_workflows._graph.edges import EdgeKind, FanInEdgeInfo
-from agent_workflows._graph.message_types import TypeSet
+from agent_workflows._graph.message_types import TypeSet, alternatives, shared_set
 from agent_workflows._graph.notices import ExecutorFailure, RequestTimedOut
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._graph.workflow import Workflow
@@ -135,7 +135,7 @@ def _wants_list(info: object, accepted: TypeSet, collects: bool) -> bool:
 
 def _sent(binding: ExecutorBinding) -> TypeSet | None:
     if isinstance(binding, RequestPortBinding):
-        return TypeSet([binding.port.response, ExternalResponse])
+        return shared_set(*alternatives(binding.port.response), ExternalResponse)
     if isinstance(binding, ExecutorInstanceBinding):
         protocol = binding.executor_instance._get_protocol()
         # Requests and responses need no declaration, so whoever handles a request may well send its answer.
@@ -146,7 +146,7 @@ def _sent(binding: ExecutorBinding) -> TypeSet | None:
 
 def _accepted(binding: ExecutorBinding) -> TypeSet | None:
     if isinstance(binding, RequestPortBinding):
-        return TypeSet([binding.port.request, ExternalRequest])
+        return shared_set(*alternatives(binding.port.request), ExternalRequest)
     if isinstance(binding, ExecutorInstanceBinding):
         protocol = binding.executor_instance._get_protocol()
         return None if protocol.catch_all else protocol.accepts

@@ -10,6 +10,7 @@ from agent_workflows._checkpoints.encoder import Encoder, Refusal, Tree
 from agent_workflows._checkpoints.history import WRAPPING, well_formed
 from agent_workflows._checkpoints.readable import readable
 from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._checkpoints.shapes import Shape
 from agent_workflows._errors import CheckpointLimitError, CheckpointMismatchError, RemoteError, as_remote
 from agent_workflows._graph.events import ExecutorCompletedEvent, WorkflowEvent, WorkflowWarningEvent
 from agent_workflows._graph.requests import ExternalRequest, RequestPortInfo
@@ -58,10 +59,11 @@ class Codec:
         # Events and requests from before a migration name the ports of their time.
         kind = LenientDecoder if registry.may_have_lost_ports else Decoder
         self._decoder = decoder or kind(registry, {}, errors.rebuild)
+        self._used: dict[str, Shape] = {}
 
     def tree(self, value: object, what: str, *, errors: bool = False, depth: int = -WRAPPING) -> Tree:
         """Raises `CheckpointSerializationError`. Only events and failures may hold exceptions."""
-        encoder = Encoder(self._registry, {}, None, self._errors.simplify if errors else None)
+        encoder = Encoder(self._registry, self._used, None, self._errors.simplify if errors else None)
         try:
             tree = encoder.encode(value, depth)
             encoder.check_size(0)
