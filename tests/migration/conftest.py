@@ -1,5 +1,7 @@
 import pytest
 
+from tests.durable.conftest import kind, patient_url, scratch, url  # noqa: F401
+from tests.durable.test_format import old_url  # noqa: F401
 from tests.migration.parts import Deploys
 
 
