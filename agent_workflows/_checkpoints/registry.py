@@ -61,7 +61,7 @@ class Registry:
         # Other packages' modules that executors' modules import. They can be large, so they are searched last.
         self._imported: list[types.ModuleType] = []
         self._from_imported: set[type] = set()
-        self.may_have_lost_ports = workflow.version > 1
+        self.has_earlier_versions = workflow.version > 1
         self._allow(RequestPortInfo, CustomShape(RequestPortInfo, self._port_names, self._port_info))
         for each in workflow._family():
             for saved in each._types:
@@ -96,6 +96,11 @@ class Registry:
 
     def find(self, name: str) -> Shape:
         """By module and name, else by an old name, else by a name that is unique. Raises `CheckpointMismatchError`."""
+        # The code of an earlier version may be kept beside this one's, old class and all.
+        if self.has_earlier_versions and not name.startswith("agent_workflows:"):
+            successor = self._renamed.get(_bare(name))
+            if successor is not None and (found := self.shape(successor)) is not None:
+                return found[1]
         if name not in self._by_name and not (name in _own_classes and self._allow_own(_own_classes[name])):
             self._catch_up()
         if name not in self._by_name and name.startswith("agent_workflows:"):
@@ -248,7 +253,7 @@ class Registry:
         for port in self._ports.get((request, response), ()):
             if port_id == port.id or port_id.endswith(f".{port.id}"):
                 return RequestPortInfo(port.request, port.response, port_id)
-        if self.may_have_lost_ports and request == response == type_name(object):  # as a migration leaves them
+        if self.has_earlier_versions and request == response == type_name(object):  # as a migration leaves them
             return RequestPortInfo(object, object, port_id)
         raise CheckpointMismatchError(
             f"The workflow has no port {port_id!r} from {request} to {response}. "

@@ -24,10 +24,9 @@ from agent_workflows import (
     bind_map,
     open_environment,
 )
-from samples.durable import claims
 
 CHANGES = {
-    "class Payment:\n    employee: str\n    amount: int\n": "class Payment:\n    employee: str\n    amount: int\n    currency: str\n",
+    "    employee: str\n    amount: int\n": "    employee: str\n    amount: int\n    currency: str\n",
     "sum(allowed))": 'sum(allowed), "EUR")',
     'self._payment, "reserve")': 'self._payment, "audit")',
 }
@@ -54,6 +53,8 @@ async def hang_if_stuck(session_id, place):
 
 @functools.cache
 def code_of(version):
+    from samples.durable import claims  # not above, where version 2 would find the old classes
+
     if version == 1:
         return claims
     source = inspect.getsource(claims)

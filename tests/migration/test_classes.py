@@ -74,3 +74,15 @@ async def test_a_class_that_is_renamed_under_its_id_gets_the_hint_that_covers_it
             await environment.attach(built(lambda: flow(Teller)), "s")
     async with deploys.attach(lambda: flow(Teller).with_types(Teller, old_names=["Clerk"])) as session:
         assert session.questions == [7]
+
+
+@attrs.frozen
+class Expense:
+    euros: int
+
+
+async def test_an_old_name_counts_though_the_old_class_is_kept_for_the_old_version(deploys):
+    await deploys.start(lambda: claims(Expense), 7)
+    async with deploys.attach(lambda: second(claims(NEW, old_names=["Expense"], upgrade=upgrade))) as session:
+        await session.answer(NEW(700, "EUR"), True)
+        assert session.outputs == [NEW(700, "EUR"), True]

@@ -12,7 +12,7 @@ from agent_workflows.durable import SessionStatus
 from tests.durable.processes import ROOT, Child
 from tests.migration.claim_versions import build, code_of, opened
 
-CLAIMS = 28
+CLAIMS = 1000
 # Where version 1 leaves each claim, and its status there.
 PLACES = {
     "paused": "paused",
@@ -103,7 +103,8 @@ async def test_every_claim_ends_paid_under_one_key_and_none_skips_the_new_approv
             if id.startswith("failed-") and chance.random() < 0.5:
                 await environment.retry(id)
         await approve(environment, workflow, "screener")
-        await anyio.sleep(3)
+        while sum(each.workflow_version == 2 for each in await environment.list_sessions()) < CLAIMS // 10:
+            await anyio.sleep(1)
         results = await environment.migrate(workflow)
         assert [each for each in results if each.error] == []
         while (await environment.count_sessions())[SessionStatus.IDLE] < CLAIMS:
@@ -113,8 +114,8 @@ async def test_every_claim_ends_paid_under_one_key_and_none_skips_the_new_approv
             for port_id in ("screener", "manager", "auditor"):
                 await approve(environment, workflow, port_id)
             await anyio.sleep(1)
-        group.cancel_scope.cancel()
         versions = Counter(each.workflow_version for each in await environment.list_sessions())
+        group.cancel_scope.cancel()
 
     paid, audited, reserved = (ledger(scratch, kind) for kind in ("paid", "audited", "reserved"))
     print(f"{len(results)} of {CLAIMS} by migrate; kills by version: {dict(kills)}; audited: {len(audited)}")

@@ -57,7 +57,7 @@ class Codec:
         self._registry = registry
         self._errors = errors
         # Events and requests from before a migration name the ports of their time.
-        kind = LenientDecoder if registry.may_have_lost_ports else Decoder
+        kind = LenientDecoder if registry.has_earlier_versions else Decoder
         self._decoder = decoder or kind(registry, {}, errors.rebuild)
         self._used: dict[str, Shape] = {}
 
