@@ -8,7 +8,7 @@ import attrs
 
 from agent_workflows._errors import ConfigurationError
 from agent_workflows._graph.events import RequestClosedEvent
-from agent_workflows._graph.ids import check_attribute, check_id
+from agent_workflows._graph.ids import check_attribute, check_attribute_count, check_id
 from agent_workflows._graph.maps import ItemsFinished
 from agent_workflows._kernel.closing import RequestCloser
 from agent_workflows._kernel.keys import random_seed
@@ -182,6 +182,7 @@ class SessionDraft:
             for name, value in self.attributes.items()
             if value is not None
         }
+        check_attribute_count(len(tables[ATTRIBUTES]))
         snapshot.tables = {table: rows for table, rows in (tables | self._barrier_tables()).items() if rows}
         return self._write_requests()
 

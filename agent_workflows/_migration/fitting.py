@@ -31,7 +31,7 @@ from agent_workflows._migration.renaming import BOOKKEEPING
 
 
 @attrs.define
-class Mail:
+class WaitingMessages:
     """What is known of the waiting messages, by their key seeds."""
 
     # Without a new graph, only those that an edit has changed can have lost their place.
@@ -57,8 +57,8 @@ class Mail:
 
 
 class Fitting:
-    def __init__(self, runtime: Runtime, old: Outline, new: Outline, new_key: Rename, mail: Mail) -> None:
-        self._runtime, self._old, self._new, self._new_key, self._mail = runtime, old, new, new_key, mail
+    def __init__(self, runtime: Runtime, old: Outline, new: Outline, new_key: Rename, waiting: WaitingMessages) -> None:
+        self._runtime, self._old, self._new, self._new_key, self._waiting = runtime, old, new, new_key, waiting
         current_names = runtime.topology.workflow._derive(Registry).current_names
         ports = {new_key(key): current_names(types) for key, types in old.port_types.items()}
         self._old_ports = ports.keys()
@@ -83,17 +83,19 @@ class Fitting:
         return list(self.places.losses)
 
     def _check_messages(self, snapshot: Snapshot, finished: Mapping[str, Outcome]) -> None:
-        mail = self._mail
+        waiting = self._waiting
         for envelope in snapshot.inbox:
             seed = envelope.key_seed
-            if seed in mail.delivered:
-                key = self._new_key(mail.delivered[seed])
+            if seed in waiting.delivered:
+                key = self._new_key(waiting.delivered[seed])
                 if self._new.receiver_of(envelope, snapshot) != key:
                     self.places.lose(f"the finished delivery of {path_of(key)!r}", "its message would go elsewhere")
-            elif mail.is_migration or seed in mail.changed:
-                has_lost_its_source = seed in mail.changed and not self._new.kind_of(envelope.source or "")
-                is_exempt = seed in mail.edgeless or seed in mail.redirected or has_lost_its_source
-                self.places.check_message(envelope, mail.is_migration and not is_exempt, is_new=seed in mail.changed)
+            elif waiting.is_migration or seed in waiting.changed:
+                has_lost_its_source = seed in waiting.changed and not self._new.kind_of(envelope.source or "")
+                is_exempt = seed in waiting.edgeless or seed in waiting.redirected or has_lost_its_source
+                self.places.check_message(
+                    envelope, waiting.is_migration and not is_exempt, is_new=seed in waiting.changed
+                )
 
     def _check_requests(self, snapshot: Snapshot, finished: Mapping[str, Outcome], queued: Sequence[Input]) -> None:
         rows: list[tuple[str, str, RequestPortInfo, ExternalRequest | None]] = [
@@ -159,7 +161,7 @@ class Fitting:
         for slot, row in outcome.writes.items():
             if row is not None:
                 self.places.check_row(slot, row)
-        for index, envelope in enumerate(outcome.sent if self._mail.is_migration else ()):
+        for index, envelope in enumerate(outcome.sent if self._waiting.is_migration else ()):
             if envelope.target.startswith("/"):
                 target = self._barrier_key(envelope.target, {envelope.source or "": envelope.message})
                 outcome.sent[index] = envelope._replace(target=target)
@@ -190,10 +192,10 @@ class Fitting:
         for envelope in snapshot.inbox:
             if envelope.source is not None and not self._new.kind_of(envelope.source):
                 envelope = envelope._replace(source=None)
-            is_too_late = envelope.key_seed not in self._mail.delivered and (
+            is_too_late = envelope.key_seed not in self._waiting.delivered and (
                 self._new.receiver_of(envelope, snapshot) in finished
             )
-            (later if is_too_late or envelope.key_seed in self._mail.deferred else now).append(envelope)
+            (later if is_too_late or envelope.key_seed in self._waiting.deferred else now).append(envelope)
         snapshot.inbox = []
         for key in barrier_keys:  # it may have lost the source that it waited for
             last = max(snapshot.table(("barrier", key)).items(), key=lambda item: item[1].order)[0]

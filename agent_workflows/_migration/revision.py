@@ -37,7 +37,7 @@ from agent_workflows._kernel.snapshot import Snapshot, new_branch
 from agent_workflows._kernel.topology import Topology
 from agent_workflows._kernel.values import copy_value, same_value
 from agent_workflows._migration.draft import SessionDraft, Setting
-from agent_workflows._migration.fitting import Fitting, Mail
+from agent_workflows._migration.fitting import Fitting, WaitingMessages
 from agent_workflows._migration.outline import Outline, path_of
 from agent_workflows._migration.places import Places
 from agent_workflows._migration.ports import PortMentions
@@ -212,7 +212,7 @@ class _Reviser:
 
         if unsaved.arrivals is not None:
             admit(old.as_topology(), snapshot, unsaved.arrivals)
-        self._mail = mail = Mail(is_migration=version < workflow.version)
+        self._waiting = waiting = WaitingMessages(is_migration=version < workflow.version)
         if stored is None:
             self._name_the_start(workflow, version)
         receivers = [old.receiver_of(envelope, snapshot) for envelope in snapshot.inbox]
@@ -220,9 +220,9 @@ class _Reviser:
         decoders = {key: decode for key in self._receivers if (decode := unsaved.finished(key))}
         self._finished = {key: self._reader.outcome(key, decode) for key, decode in decoders.items()}
         self._pin_seeds(receivers)
-        mail.deferred = {each.key_seed for each in snapshot.table(DEFERRED).values()}
+        waiting.deferred = {each.key_seed for each in snapshot.table(DEFERRED).values()}
         snapshot.inbox += [envelope for _, envelope in sorted(snapshot.tables.pop(DEFERRED, {}).items())]
-        mail.edgeless = {each.key_seed for each in snapshot.inbox if not old.connects(each.source, each.target)}
+        waiting.edgeless = {each.key_seed for each in snapshot.inbox if not old.connects(each.source, each.target)}
         for key in old.kinds:
             snapshot.put(KEY_NAMES, key, snapshot.table(KEY_NAMES).get(key, key))
         # A withdrawal names its port, as a request does.
@@ -249,11 +249,11 @@ class _Reviser:
             snapshot.inbox[index] = envelope._replace(key_seed=seed)
             positions[receiver] += 1
             if receiver in self._finished:
-                self._mail.delivered[seed] = receiver
+                self._waiting.delivered[seed] = receiver
 
     def migrate(self, migration: Migration) -> None:
         # This version may put a step in the way of a message that the version before redirected.
-        self._mail.redirected = set()
+        self._waiting.redirected = set()
         removed: Tables = {}
         if self._is_stored:
             self._renamings.append(renaming := Renaming(migration, self._new))
@@ -264,13 +264,13 @@ class _Reviser:
             self.edit(migration.edit, removed)
 
     def edit(self, edit: Edit, removed: Tables) -> None:
-        snapshot, mail = self._snapshot, self._mail
+        snapshot, waiting = self._snapshot, self._waiting
         self._ports.rename(self._new_key)
         before: dict[str | None, Envelope] = {each.key_seed: each for each in snapshot.inbox}
         fields, written = self._fields(), self._written_by_finished()
         values = {slot: copy_value(self._value_at(slot)) for slot in written}
         answered = {each.request_id for each in self._queued}
-        setting = Setting(self._new, self._runtime.facilities.clock.now(), mail.delivered, answered)
+        setting = Setting(self._new, self._runtime.facilities.clock.now(), waiting.delivered, answered)
         draft = SessionDraft(snapshot, setting, removed)
         if inspect.iscoroutine(result := edit(draft)):
             result.close()
@@ -279,7 +279,7 @@ class _Reviser:
         self._edited = True
         self._added_fields |= self._fields() - fields
         for each in snapshot.inbox:
-            mail.note_edit(before.get(each.key_seed), each)
+            waiting.note_edit(before.get(each.key_seed), each)
         for slot, writer in written.items():
             if not same_value(self._value_at(slot), values[slot]):
                 raise CheckpointMismatchError(
@@ -309,7 +309,7 @@ class _Reviser:
         if error := self._reader.error_in(list(each) if isinstance(each, tuple) else each for each in values):
             raise CheckpointMismatchError(f"{refusal} {error}") from error
 
-        fitting = Fitting(self._runtime, self._old, self._new, self._new_key, self._mail)
+        fitting = Fitting(self._runtime, self._old, self._new, self._new_key, self._waiting)
         self._ports.rename(self._new_key, fitting.places.ports_of)
         for key, outcome in self._finished.items():
             pairs = zip(outcome.withdrawals, self._withdrawals[key], strict=True)
@@ -328,8 +328,8 @@ class _Reviser:
         for event in self._withdrawn:
             if self._reader.error_in([event.request.data]):
                 event.data = attrs.evolve(event.request, data=None)
-        waiting = {self._new.receiver_of(envelope, snapshot) for envelope in snapshot.inbox}
-        receivers = {old: new for old in self._receivers if (new := self._new_key(old)) in waiting}
+        new_receivers = {self._new.receiver_of(envelope, snapshot) for envelope in snapshot.inbox}
+        receivers = {old: new for old in self._receivers if (new := self._new_key(old)) in new_receivers}
         return Revision(snapshot, finished, self._withdrawn, self._edited, receivers)
 
 

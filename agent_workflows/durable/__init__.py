@@ -2,7 +2,7 @@
 
 from agent_workflows._errors import SessionBusyError
 from agent_workflows._kernel.lifecycle import SessionStatus
-from agent_workflows.durable._callers.upkeep import MigrationResult
+from agent_workflows.durable._callers.changes import MigrationResult
 from agent_workflows.durable._environment import DurableExecutionEnvironment
 from agent_workflows.durable._errors import (
     EventsPrunedError,

@@ -19,10 +19,10 @@ from agent_workflows._graph.ids import check_id
 from agent_workflows._graph.requests import ExternalResponse
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.lifecycle import ENDED, SessionStatus
+from agent_workflows.durable._callers.changes import SessionChanges
 from agent_workflows.durable._callers.client import Client, Extras
 from agent_workflows.durable._callers.queries import check_number
 from agent_workflows.durable._callers.remote_run import RemoteRun
-from agent_workflows.durable._callers.upkeep import SessionUpkeep
 from agent_workflows.durable._catalog import runtime_for
 from agent_workflows.durable._deployment import Deployment
 from agent_workflows.durable._events import InputSubmittedEvent
@@ -32,7 +32,7 @@ from agent_workflows.durable._storage.manager import SessionManager
 from agent_workflows.durable._storage.sessions import Session, intact, read_session
 
 
-class DurableExecutionEnvironment(SessionUpkeep):
+class DurableExecutionEnvironment(SessionChanges):
     """An environment whose sessions outlive their process. It is used inside `async with`.
 
     While entered it works on every owner's sessions of its workflows, unless it was made with `worker=False`.

@@ -210,6 +210,7 @@ async def test_a_mismatch_gives_the_call_that_covers_it(deploys):
         (lambda draft: draft.messages.extend(list(draft.messages)), ValueError, "one message twice"),
         (lambda draft: draft.messages.append(1), ValueError, "call draft.send"),
         (lambda draft: draft.attributes.update(x=[]), ValueError, "Attribute 'x'"),
+        (lambda draft: draft.attributes.update({str(n): n for n in range(101)}), ValueError, "100 attributes"),
         (lambda draft: draft.requests.update(x=1), ValueError, "adds the request 'x'"),
     ],
 )

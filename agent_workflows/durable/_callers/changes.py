@@ -42,7 +42,7 @@ class MigrationResult:
     """Why it was refused, or None if it worked."""
 
 
-class SessionUpkeep(SessionQueries):
+class SessionChanges(SessionQueries):
     async def migrate(
         self, workflow: Workflow, *, dry_run: bool = False, all_owners: bool = False
     ) -> list[MigrationResult]:
@@ -75,7 +75,7 @@ class SessionUpkeep(SessionQueries):
             if result := await self._migrate_one(workflow, session, dry_run, patience):
                 yield result
 
-    async def move_session(self, session_id: str, target: "SessionUpkeep") -> None:
+    async def move_session(self, session_id: str, target: "SessionChanges") -> None:
         """Take a session to another durable environment, whole and under its owner. If interrupted, call it again.
 
         It needs no workflow code. Starting or sending here then raises `SessionMovedError`, until `delete_session`.
@@ -83,7 +83,7 @@ class SessionUpkeep(SessionQueries):
         `SessionMovedError` if this one has gone elsewhere, and `ConfigurationError` for another owner's target.
         """
         address = self._address(session_id)
-        if not isinstance(target, SessionUpkeep):
+        if not isinstance(target, SessionChanges):
             raise ConfigurationError(f"A session moves only to a durable environment, not to {target!r}.")
         if target._owner not in (None, self._owner):
             raise ConfigurationError("A session keeps its owner, and the target belongs to another.")
