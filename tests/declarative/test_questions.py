@@ -27,6 +27,9 @@ def asking(*fields, after="- say ({Local.X}) {System.LastMessageText}"):
         ("Email", "ada at example.com", "Ada <ada@example.com>", "ada@example.com"),
         ("URL", "example.com", "https://example.com", "https://example.com/"),
         ("Money", "a lot", "about $1,200.50 or so", "1,200.50"),
+        ("Money", "12,50 EUR", "12.50, please", "12.50"),
+        ("Money", "1.234,56", "It is 7.", "7"),
+        ("Weight", "1,2345 kg", "1,234 kg", "1,234"),
         ("City", "  ", "Oslo", "Oslo"),
     ],
 )

@@ -27,7 +27,8 @@ def _number(text: str) -> Value:
 
 def _first_number(text: str) -> Value:
     found = _FIRST_NUMBER.search(text)
-    return found[0] if found else None
+    # "12,50" and "1.234,56" must not pass for 12 and 1.234.
+    return found[0] if found and not re.match("[.,]?[0-9]", text[found.end() :]) else None
 
 
 def _date(text: str) -> Value:
