@@ -19,7 +19,7 @@ from agent_workflows._json_values.annotations import (
 )
 from agent_workflows._json_values.errors import JsonValueError, check_finite, construct
 from agent_workflows._json_values.fields import fields_of
-from agent_workflows._json_values.writing import to_json
+from agent_workflows._json_values.writing import MAX_DEPTH, to_json
 from agent_workflows._secret import SecretString
 
 
@@ -35,7 +35,9 @@ def parse_json(text: str | bytes) -> Any:
         data = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise JsonValueError(f"not valid JSON ({error})") from None
-    return to_json(data)
+    # Only the depth is left to check, which a text with few brackets cannot pass.
+    brackets = text.count("[") + text.count("{") if isinstance(text, str) else text.count(b"[") + text.count(b"{")
+    return data if brackets < MAX_DEPTH else to_json(data)
 
 
 def _expect(kind: type, data: object, path: str) -> None:

@@ -213,7 +213,7 @@ class AgentHost(SerialTurnExecutor):
                 updates, message_id = [], uuid.uuid4().hex
                 async with self._agent.run_streaming(messages, session, options) as stream:
                     async for update in stream:
-                        update = attrs.evolve(update, message_id=update.message_id or message_id)
+                        update = update if update.message_id else attrs.evolve(update, message_id=message_id)
                         updates.append(update)
                         if not isinstance(update.raw_representation, WorkflowEvent):
                             await self._show(turn, update, context)
@@ -240,7 +240,7 @@ class AgentHost(SerialTurnExecutor):
 
     async def _show(self, turn: AgentTurn, update: AgentResponseUpdate, context: WorkflowContext) -> None:
         if turn.emit_events:
-            signed = attrs.evolve(update, author_name=update.author_name or self._author)
+            signed = update if update.author_name else attrs.evolve(update, author_name=self._author)
             await context.yield_output(self._with_public_ids(turn, signed, context))
 
     def _has_own_format(self) -> bool:
@@ -261,6 +261,8 @@ class AgentHost(SerialTurnExecutor):
         return known or hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
     def _with_public_ids(self, turn: AgentTurn, holder: Any, context: WorkflowContext) -> Any:
+        if not any(isinstance(each, ToolApprovalRequestContent) for each in holder.contents):
+            return holder
         contents = [
             attrs.evolve(each, request_id=self._public_id(turn, each, context))
             if isinstance(each, ToolApprovalRequestContent)

@@ -273,6 +273,8 @@ CONTENT_TYPES: dict[str, type] = {kind.__name__: kind for kind in get_args(Conte
 
 
 def as_contents(contents: str | AIContent | Iterable[str | AIContent] | None) -> tuple[Content, ...]:
+    if type(contents) is list and len(contents) == 1 and type(contents[0]) is TextContent:  # every streamed token
+        return (contents[0],)
     result: list[Content] = []
     for item in [contents] if isinstance(contents, str | AIContent | Mapping) else contents or ():
         if isinstance(item, str):

@@ -1,6 +1,7 @@
 """Messages, responses and the updates that stream them. Class and field names are a stored format."""
 
 import enum
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -190,9 +191,15 @@ class AgentResponseUpdate(ChatResponseUpdate):
         return ChatResponseUpdate(**_shared_fields(self))
 
     def __output_event__(self, executor_id: str, tags: object) -> object:
-        from agent_workflows.agents._messages.events import AgentResponseUpdateEvent
+        return _update_event()(executor_id, self)
 
-        return AgentResponseUpdateEvent(executor_id, self)
+
+@functools.cache
+def _update_event() -> Any:
+    """Its module imports this one, and an import for each token would be slow."""
+    from agent_workflows.agents._messages.events import AgentResponseUpdateEvent
+
+    return AgentResponseUpdateEvent
 
 
 @attrs.frozen
@@ -340,7 +347,12 @@ def _merge(updates: Sequence[ChatResponseUpdate]) -> ChatMessage:
     return ChatMessage(
         _last(updates, "role") or ChatRole.ASSISTANT,
         contents,
-        additional_properties={k: v for update in updates for k, v in update.additional_properties.items()},
+        additional_properties={
+            k: v
+            for update in updates
+            if update.additional_properties_json
+            for k, v in update.additional_properties.items()
+        },
         **{name: _last(updates, name) for name in ("author_name", "message_id", "created_at")},
     )
 

@@ -22,6 +22,7 @@ _MESSAGE_FIELDS = {
     *("role", "name", "content", "refusal", "tool_calls", "function_call"),
     *("annotations", "audio", "images", "index", "channel", "token_id", "executed_tools"),
 }
+_PLAIN_FIELDS = {"role", "content"}
 _CALL_FIELDS = {"index", "id", "type", "function"}
 
 
@@ -99,6 +100,8 @@ class ChatAnswerReader(AnswerReader):
             self._finish_reason = _FINISH_REASONS[reason.lower()]
 
     def _read_message(self, message: Any) -> list[AIContent]:
+        if _PLAIN_FIELDS.issuperset(message) and type(message.get("content")) is str:  # nearly every token
+            return self._say(message["content"])
         self._refusal += message.get("refusal") or ""
         _merge(self._message_extras, _extras(message, _MESSAGE_FIELDS))
         thoughts = [text for name in _REASONING_FIELDS if (text := message.get(name)) and isinstance(text, str)]
