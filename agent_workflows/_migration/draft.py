@@ -36,15 +36,21 @@ T = TypeVar("T")
 _READ_ONLY: Any = attrs.setters.frozen
 
 
+def _note_addressing(message: "DraftMessage", _: object, target_id: str) -> str:
+    message._is_addressed = True
+    return target_id
+
+
 @attrs.define(eq=False)
 class DraftMessage:
     """A waiting message. `source_id` is None for the caller."""
 
-    target_id: str
+    target_id: str = attrs.field(on_setattr=_note_addressing)
     data: Any
     source_id: str | None = attrs.field(on_setattr=_READ_ONLY)
     item_path: tuple[int, ...] = attrs.field(on_setattr=_READ_ONLY)
     _envelope: Envelope = attrs.field(repr=False)
+    _is_addressed: bool = attrs.field(default=False, repr=False)
 
 
 @attrs.define(eq=False)

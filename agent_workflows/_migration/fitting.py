@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from agent_workflows._checkpoints.registry import Registry
+from agent_workflows._graph.notices import RequestTimedOut
 from agent_workflows._graph.requests import ExternalRequest, RequestPortInfo
 from agent_workflows._kernel.admit import Input
 from agent_workflows._kernel.commit import release_if_full
@@ -41,8 +42,22 @@ class WaitingMessages:
     # Those that never came along an edge, such as a timer's.
     edgeless: set[str | None] = attrs.Factory(set)
     deferred: set[str | None] = attrs.Factory(set)
+    # Given another target by the last version's edit.
     redirected: set[str | None] = attrs.Factory(set)
+    # Given a target by any edit, if only the one that they had.
+    addressed: set[str | None] = attrs.Factory(set)
     changed: set[str | None] = attrs.Factory(set)
+    # Those that an item of a map failed at, which wait for a retry.
+    failed: set[str | None] = attrs.Factory(set)
+
+    def add_failed_items(self, snapshot: Snapshot) -> None:
+        """They are in the inbox for as long as the snapshot is a draft."""
+        for rows in [rows for table, rows in snapshot.tables.items() if table[0] == "failures"]:
+            for seed, row in rows.items():
+                # These two are not sent again as they are.
+                if row.failure.results is None and type(row.failure.input) is not RequestTimedOut:
+                    self.failed.add(seed)
+                    snapshot.inbox.append(Envelope(row.target, row.source, row.failure.input, None, seed))
 
     def note_edit(self, before: Envelope | None, after: Envelope) -> None:
         seed = after.key_seed
@@ -71,7 +86,8 @@ class Fitting:
 
     def fit(self, snapshot: Snapshot, finished: Mapping[str, Outcome], queued: Sequence[Input]) -> list[str]:
         """Returns what would be lost. If anything would, the snapshot is of no use."""
-        self._check_messages(snapshot, finished)
+        self._put_back_failed_items(snapshot)
+        self._check_messages(snapshot)
         self._check_requests(snapshot, finished, queued)
         self._check_tables(snapshot)
         barriers = self._move_barriers(snapshot)
@@ -82,20 +98,38 @@ class Fitting:
             self._order_messages(snapshot, finished, barriers)
         return list(self.places.losses)
 
-    def _check_messages(self, snapshot: Snapshot, finished: Mapping[str, Outcome]) -> None:
-        waiting = self._waiting
+    def _put_back_failed_items(self, snapshot: Snapshot) -> None:
+        failed = self._waiting.failed
+        envelopes = {each.key_seed: each for each in snapshot.inbox if each.key_seed in failed}
+        snapshot.inbox = [each for each in snapshot.inbox if each.key_seed not in failed]
+        for table in [table for table in snapshot.tables if table[0] == "failures"]:
+            for seed, row in list(snapshot.table(table).items()):
+                if (envelope := envelopes.get(seed)) is not None:
+                    if self.places.is_retried(table[1], row.classes):
+                        self._check_message(envelope)
+                    failure = attrs.evolve(row.failure, input=envelope.message)
+                    row = row._replace(target=envelope.target, source=self._source_of(envelope), failure=failure)
+                    snapshot.put(table, seed, row)
+                elif seed in failed:
+                    snapshot.delete(table, seed)
+
+    def _source_of(self, envelope: Envelope) -> str | None:
+        return envelope.source if envelope.source and self._new.kind_of(envelope.source) else None
+
+    def _check_messages(self, snapshot: Snapshot) -> None:
         for envelope in snapshot.inbox:
-            seed = envelope.key_seed
-            if seed in waiting.delivered:
-                key = self._new_key(waiting.delivered[seed])
-                if self._new.receiver_of(envelope, snapshot) != key:
-                    self.places.lose(f"the finished delivery of {path_of(key)!r}", "its message would go elsewhere")
-            elif waiting.is_migration or seed in waiting.changed:
-                has_lost_its_source = seed in waiting.changed and not self._new.kind_of(envelope.source or "")
-                is_exempt = seed in waiting.edgeless or seed in waiting.redirected or has_lost_its_source
-                self.places.check_message(
-                    envelope, waiting.is_migration and not is_exempt, is_new=seed in waiting.changed
-                )
+            if (old_key := self._waiting.delivered.get(envelope.key_seed)) is None:
+                self._check_message(envelope)
+            elif self._new.receiver_of(envelope, snapshot) != (key := self._new_key(old_key)):
+                self.places.lose(f"the finished delivery of {path_of(key)!r}", "its message would go elsewhere")
+
+    def _check_message(self, envelope: Envelope) -> None:
+        waiting, seed = self._waiting, envelope.key_seed
+        is_changed = seed in waiting.changed
+        if waiting.is_migration or is_changed:
+            has_lost_its_source = seed in waiting.addressed and self._source_of(envelope) is None
+            is_exempt = seed in waiting.edgeless or seed in waiting.redirected or has_lost_its_source
+            self.places.check_message(envelope, waiting.is_migration and not is_exempt, is_new=is_changed)
 
     def _check_requests(self, snapshot: Snapshot, finished: Mapping[str, Outcome], queued: Sequence[Input]) -> None:
         rows: list[tuple[str, str, RequestPortInfo, ExternalRequest | None]] = [
@@ -190,8 +224,7 @@ class Fitting:
         now: list[Envelope] = []
         later: list[Envelope] = []
         for envelope in snapshot.inbox:
-            if envelope.source is not None and not self._new.kind_of(envelope.source):
-                envelope = envelope._replace(source=None)
+            envelope = envelope._replace(source=self._source_of(envelope))
             is_too_late = envelope.key_seed not in self._waiting.delivered and (
                 self._new.receiver_of(envelope, snapshot) in finished
             )

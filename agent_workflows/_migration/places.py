@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from agent_workflows._errors import text_of
+from agent_workflows._graph.maps import MapBinding
 from agent_workflows._graph.message_types import is_of_type, type_name, value_type_name
 from agent_workflows._graph.notices import RequestTimedOut
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort, RequestPortInfo
 from agent_workflows._kernel.admit import Input
+from agent_workflows._kernel.failures import will_be_handled
 from agent_workflows._kernel.rows import Envelope, Slot, Table
 from agent_workflows._kernel.runtime import Instance, Runtime
 from agent_workflows._kernel.topology import Barrier, Node, lists_around, template_of
@@ -158,11 +160,17 @@ class Places:
             self.lose(f"timer {row.key!r} of {_named(row.executor)}, a {value_type_name(row.message)},", why)
         elif kind == "lists" and self._graph.kind_of(key) != "map":
             self.lose(f"the open list of map {_named(row.map)}", "there is no such map")
-        elif kind == "failures" and not getattr(
-            getattr(self._node(where[0]), "binding", None), "return_failures", True
-        ):
-            why = None if self._node(row.target) else f"there is no executor {_named(row.target)}"
-            self.lose(f"the failed item {row.item} of map {_named(where[0])}", why)
+        elif kind == "failures" and self.is_retried(where[0], row.classes) and self._node(row.target) is None:
+            self.lose(
+                f"the failed item {row.item} of map {_named(where[0])}", f"there is no executor {_named(row.target)}"
+            )
+
+    def is_retried(self, list_key: str, classes: Collection[str]) -> bool:
+        """Whether an item of that list that has failed so will fail the run, and be sent again by a retry."""
+        node = self._node(list_key)
+        if node is None or not isinstance(node.binding, MapBinding):
+            return False
+        return not node.binding.return_failures and not will_be_handled(node, classes)
 
     def check_state(self, table: Table, names: Iterable[str]) -> None:
         kind, key = self._graph.kind_of(table[1]), table[1]

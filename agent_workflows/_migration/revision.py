@@ -222,6 +222,7 @@ class _Reviser:
         self._pin_seeds(receivers)
         waiting.deferred = {each.key_seed for each in snapshot.table(DEFERRED).values()}
         snapshot.inbox += [envelope for _, envelope in sorted(snapshot.tables.pop(DEFERRED, {}).items())]
+        waiting.add_failed_items(snapshot)
         waiting.edgeless = {each.key_seed for each in snapshot.inbox if not old.connects(each.source, each.target)}
         for key in old.kinds:
             snapshot.put(KEY_NAMES, key, snapshot.table(KEY_NAMES).get(key, key))
@@ -277,6 +278,7 @@ class _Reviser:
             raise ConfigurationError("edit must be a plain function of a SessionDraft, and this one is async.")
         self._withdrawn += draft._write_back()
         self._edited = True
+        waiting.addressed |= {each._envelope.key_seed for each in draft.messages if each._is_addressed}
         self._added_fields |= self._fields() - fields
         for each in snapshot.inbox:
             waiting.note_edit(before.get(each.key_seed), each)

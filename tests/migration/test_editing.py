@@ -10,6 +10,7 @@ from agent_workflows import (
     RequestTimedOut,
     RunEndedError,
     StaleCheckpointError,
+    bind_map,
 )
 from tests.engine.parts import fork, line, mapping, node
 from tests.migration.parts import built, halting, remembering
@@ -165,3 +166,17 @@ async def test_an_edit_is_a_plain_function_and_a_note_is_text(deploys):
     for edit, note in [(later, None), (lambda draft: later(draft), None), (None, None), (lambda draft: None, 1)]:
         with pytest.raises(ConfigurationError):
             await deploys.edit(waiting_for_pay, edit, note=note)
+
+
+async def test_the_message_that_an_item_failed_at_is_corrected(deploys):
+    def flow():
+        return line(mapping("split", lambda n: [n, 0]), bind_map(mapping("divide", lambda n: 6 // n), "each"))
+
+    def correct(draft):
+        (message,) = draft.messages
+        assert (message.target_id, message.item_path) == ("each/divide", (1,))
+        message.data = 3
+
+    await deploys.start(flow, 6)
+    await deploys.edit(flow, correct)
+    assert await deploys.retry(flow) == [[1, 2]]

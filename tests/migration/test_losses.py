@@ -107,6 +107,11 @@ LOSSES = {
         lambda: line(node("child", share)),
         "The state in scope 'books' of 'child' ('total') has no place",
     ),
+    "failed item that a retry would take past an approval": (
+        lambda: spread(line(mapping("check"), mapping("pay", lambda n: 1 / 0)).build()),
+        lambda: spread(line(mapping("check"), ask(), mapping("pay")).build()),
+        "The message from 'each/check' to 'each/pay', a int, has no place: its edge is gone",
+    ),
     "list of a map": (
         lambda: spread(ask()),
         lambda: line(mapping("split"), line(ask()).build().bind_as_executor("each")),

@@ -71,6 +71,15 @@ async def test_an_edit_redirects_a_message_to_the_new_approval(deploys):
         assert session.outputs == ["pay: True"]
 
 
+async def test_a_message_from_a_removed_step_goes_on_once_the_edit_names_its_target(deploys):
+    def new(edit):
+        return lambda: second(line(mapping("start"), tagging("pay")), edit=edit)
+
+    await deploys.start(waiting_for_pay, 7)
+    assert "its edge is gone" in await deploys.refusal(new(lambda draft: None))
+    assert await deploys.go_on(new(redirect("pay", "pay"))) == ["pay: 7"]
+
+
 async def test_a_message_inside_a_map_is_redirected_within_its_item(deploys):
     def old():
         return spread(line(halting("check"), tagging("pay")).build())

@@ -198,3 +198,15 @@ async def test_owners_stay_apart(home_url, url):
         await home.for_owner("owner-a").move_session("s", away)
         assert [each.owner for each in await away.list_sessions(all_owners=True)] == ["owner-a"]
         await home.for_owner("owner-b").submit(build(), "s", messages=[7])
+
+
+@pytest.mark.parametrize("writes", [4, 5])
+async def test_a_session_that_was_deleted_in_the_target_is_neither_copied_again_nor_lost(home_url, url, writes):
+    async with both(home_url, url) as (home, away):
+        await home.submit(build(), "s", messages=[7])
+        await interrupt(home_url, url, writes)
+        await away.checkpoint_manager.delete_session("s")
+        with pytest.raises(SessionMovedError, match="deleted in the target"):
+            await home.move_session("s", away)
+        assert "being moved" in (await home.get_session("s")).explanation[0]
+        assert await away.get_session("s") is None

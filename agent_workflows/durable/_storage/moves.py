@@ -16,6 +16,7 @@ import attrs
 
 from agent_workflows._errors import SessionBusyError
 from agent_workflows._sql.connection import Connection, Row
+from agent_workflows.durable._errors import SessionMovedError
 from agent_workflows.durable._storage import commands
 from agent_workflows.durable._storage.sessions import Address, Session, intact, lock_session, save_session
 
@@ -127,8 +128,14 @@ def discard(connection: Connection, address: Address, copy: str) -> None:
 
 def activate(connection: Connection, address: Address, frozen: Session, copy: str) -> Session | None:
     """None if that has been done."""
-    _, move = _lock(connection, address)
+    found, move = _lock(connection, address)
     if move is None or (move.state, move.copy) != (ARRIVING, copy):
+        if all(each is None or each.created != frozen.created for each in (found, move)):
+            # It may have run in the target, so it must not be copied again.
+            raise SessionMovedError(
+                f"Session {address.session_id!r} was deleted in the target before its move was over. "
+                "The source has its history as of the move, until you delete it there too."
+            )
         return None
     _put_move(connection, address.key, None)
     session = attrs.evolve(frozen, revision=0, moving=0, refused_at=0)
