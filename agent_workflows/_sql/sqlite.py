@@ -1,5 +1,6 @@
 """SQLite in WAL mode."""
 
+import functools
 import os
 import sqlite3
 import threading
@@ -182,6 +183,8 @@ class SqliteDatabase(Database[Connection]):
             )
         except (OSError, ValueError) as error:
             raise CheckpointStoreError(f"The {self._where} cannot be opened: {error}. Check the path.") from error
+        # Or one damaged cell would fail every query that meets it.
+        raw.text_factory = functools.partial(str, encoding="utf-8", errors="replace")
         connection = _SqliteConnection(raw)
         try:
             self._prepare(connection)

@@ -79,7 +79,7 @@ def test_a_sample_prints_the_same_on_every_environment(samples, name):
     ],
 )
 def test_other_input_takes_another_branch(tmp_path, name, argument, line):
-    assert Samples("sqlite:///runs.db", "trio", tmp_path).run(name, argument) == [line]
+    assert Samples("memory:", "trio", tmp_path).run(name, argument) == [line]
 
 
 def test_the_manager_is_asked_before_budget_and_compliance(samples):

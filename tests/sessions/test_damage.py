@@ -21,6 +21,8 @@ OUR_ERRORS = [
 JUNK = {"text": "'junk'", "bytes": "x'ff'", "broken text": "CAST(x'ff' AS TEXT)", "a number": "999"}
 # These say whose row it is, and which worker may look at it. A session that has lost one is not found at all.
 ADDRESSES = {"key", "session", "workflow", "status"}
+# These cannot be told from a session that waits for a deploy, or for its move to be repeated.
+VALID = {"workflow_version as a number", "moving as a number"}
 
 
 class Database:
@@ -78,11 +80,15 @@ async def outcome(environment, session_id):
 
 @pytest.mark.parametrize(("anyio_backend", "nested"), [("asyncio", False), ("trio", True)])
 @pytest.mark.parametrize("table", ["sessions", "inputs", "requests", "events"])
-async def test_any_damaged_cell_of_an_approved_payment_is_harmless_or_reported(database, table, anyio_backend, nested):
+@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
+async def test_any_damaged_cell_of_an_approved_payment_is_harmless_or_reported(
+    database, table, anyio_backend, nested, stride
+):
     paid = Counter()
     build = approve_and_pay(paid, nested)
     async with open_environment(database.url, [build]) as environment:
         cases = {f"{column} as {name}": (column, JUNK[name]) for column in database.columns(table) for name in JUNK}
+        cases = {name: cases[name] for name in list(cases)[nested % stride :: stride] if name not in VALID}
         answers = {}
         for session_id in [*cases, "healthy"]:
             async with await environment.run(build(), "Pay?", session_id) as run:

@@ -31,13 +31,12 @@ class Delivery:
 
 
 def read_deliveries(connection: Connection, key: bytes, node: bytes | None = None) -> dict[bytes, Delivery]:
-    state = "CAST(state AS BLOB)" if connection.dialect == "sqlite" else "convert_to(state, 'UTF8')"
-    sql = f"SELECT node, {state}, attempt, serial, crashes, outcome, shown FROM agent_workflows_deliveries"
+    sql = "SELECT node, state, attempt, serial, crashes, outcome, shown FROM agent_workflows_deliveries"
     if node is None:
         rows = connection.execute(f"{sql} WHERE session = ?", (key,))
     else:
         rows = connection.execute(f"{sql} WHERE session = ? AND node = ?", (key, node))
-    return {node: Delivery(node, state.decode("latin-1"), *rest) for node, state, *rest in rows}
+    return {row[0]: Delivery(*row) for row in rows}
 
 
 def save_delivery(connection: Connection, key: bytes, row: Delivery) -> None:

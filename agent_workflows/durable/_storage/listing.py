@@ -86,7 +86,7 @@ class _Query:
 
 def find_sessions(connection: Connection, wanted: Filter, page: Page) -> list[Session]:
     query = _Query(connection, wanted, of_requests=False)
-    return [session_of(row) for row in query.page(SESSION_COLUMNS[connection.dialect], page)]
+    return [session_of(row) for row in query.page(SESSION_COLUMNS, page)]
 
 
 def count_sessions(connection: Connection, wanted: Filter) -> dict[SessionStatus, int]:
@@ -100,5 +100,5 @@ def find_requests(connection: Connection, wanted: Filter, page: Page, now: int) 
     query = _Query(connection, wanted, of_requests=True)
     query.where("s.key = r.session AND r.answer IS NULL AND r.closed IS NULL AND s.status <> 'failed'")
     query.where("(r.expires IS NULL OR r.expires > ?)", now)
-    rows = query.page(f"r.asked_at, r.question, {SESSION_COLUMNS[connection.dialect]}", page)
+    rows = query.page(f"r.asked_at, r.question, {SESSION_COLUMNS}", page)
     return [StoredRequest(session_of(row[2:]), row[0], row[1]) for row in rows]

@@ -163,13 +163,13 @@ class _Conversion(NamedTuple):
 
 
 _TEXT = _Conversion(bytes, decode_text, encode_text)
-_WORD = _Conversion(bytes, lambda cell: cell.decode("ascii"), str)
+_WORD = _Conversion(str, lambda cell: cell.encode().decode("ascii"), str)
 _FLAG = _Conversion(int, bool, int)
 _CONVERSIONS = {
     **dict.fromkeys(("owner", "id", "workflow", "error"), _TEXT),
     **dict.fromkeys(("branch", "head"), _WORD),
     **dict.fromkeys(("has_messages", "retrying"), _FLAG),
-    "status": _Conversion(bytes, lambda cell: SessionStatus(cell.decode("ascii")), lambda status: status.value),
+    "status": _Conversion(str, SessionStatus, lambda status: status.value),
     "earlier_pauses": _Conversion(bytes, lambda cell: dict(unseal(cell, "Its list of pauses")), seal_unless_empty),
 }
 _FIXED = ("key", "owner_key", "owner", "id", "created")
@@ -185,13 +185,7 @@ _values_of = operator.attrgetter(*_COLUMNS)
 
 _INSERT = f"INSERT INTO agent_workflows_sessions ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _UPDATE = f"UPDATE agent_workflows_sessions SET {' = ?, '.join(_COLUMNS[:_CHANGING])} = ? WHERE key = ?"
-# Text is read as bytes, since SQLite refuses a whole query for one cell that is not UTF-8.
-SESSION_COLUMNS = {
-    dialect: ", ".join(
-        (cast if name in ("status", "branch", "head") else "{}").format(f"s.{name}") for name in _COLUMNS
-    )
-    for dialect, cast in (("sqlite", "CAST({} AS BLOB)"), ("postgres", "convert_to({}, 'UTF8')"))
-}
+SESSION_COLUMNS = ", ".join(f"s.{name}" for name in _COLUMNS)
 
 
 def session_of(row: Row) -> Session:
@@ -224,7 +218,7 @@ def intact(session: Session | None) -> Session | None:
 
 def select_sessions(connection: Connection, rest: str, *params: object, locking: str = "") -> list[Session]:
     """`rest` follows the table, which it calls `s`. `locking` is for PostgreSQL, as SQLite's writer has the file."""
-    sql = f"SELECT {SESSION_COLUMNS[connection.dialect]} FROM agent_workflows_sessions AS s {rest}"
+    sql = f"SELECT {SESSION_COLUMNS} FROM agent_workflows_sessions AS s {rest}"
     rows = connection.execute(f"{sql} {locking}" if connection.dialect == "postgres" else sql, params)
     return [session_of(row) for row in rows]
 

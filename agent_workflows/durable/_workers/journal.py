@@ -42,12 +42,14 @@ class Journal:
         session: Session,
         codec: Codec,
         on_write: Callable[[Session], None],
+        lease: float,
         delivery: Delivery | None = None,
     ) -> None:
         self.session = session
         self.codec = codec
         self._database = database
         self._on_write = on_write
+        self._lease = lease
         self._delivery = delivery
         self._key, self._epoch = session.key, session.epoch
         self._serial = 0
@@ -152,6 +154,8 @@ class Journal:
                         "UPDATE agent_workflows_deliveries SET serial = ? WHERE session = ? AND node = ?",
                         (serial, self._key, mine.node),
                     )
+                if session.lease_until:  # a busy session's row is often locked, and so passed over by `renew_leases`
+                    session.lease_until = connection.now() + int(self._lease * 1e6)
                 save_session(connection, session)
             return Written(session, [] if session.attempt else read_taken(connection, session))
 

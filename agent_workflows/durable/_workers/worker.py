@@ -118,7 +118,7 @@ class Worker:
         deployment, workflow = self._deployment, self._deployment.catalog.nearest(session)
         assert workflow is not None
         codec = Codec(workflow._derive(Registry), deployment.errors)
-        journal = Journal(self._database, session, codec, deployment.note_write, delivery)
+        journal = Journal(self._database, session, codec, deployment.note_write, self._lease, delivery)
         must_release, has_died = True, False
         self.held.append((session.key, session.epoch))
         try:
