@@ -1,4 +1,4 @@
-"""Follows the tutorial as a reader does: saves each file, types each command into one shell, and compares the output."""
+"""Follows the tutorial as a reader does: saves each file, types each command into one shell, and checks the output."""
 
 import doctest
 import os
