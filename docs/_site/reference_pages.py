@@ -12,13 +12,18 @@ SECTION = re.compile(r"^## `(?P<module>[\w.]+)`\n(?P<body>.*?)(?=^## |\Z)", re.M
 ROW = re.compile(r"^\| (?P<names>`[^|]*)\| (?P<topic>.*) \|$", re.MULTILINE)
 NAME = re.compile(r"`(\w+)`")
 
+PRIVATE_CONSTRUCTORS = {"Workflow", "Run", "StreamingRun", "CheckpointableRunBase", "DurableExecutionEnvironment"}
+
+module_of = {}  # by public name
 shown_aliases = set()
 
 
 def write_pages(app):
     folder = Path(app.confdir, "api")
     folder.mkdir(exist_ok=True)
-    for module, body in SECTION.findall(Path(app.confdir, "reference.md").read_text(encoding="utf-8")):
+    sections = SECTION.findall(Path(app.confdir, "reference.md").read_text(encoding="utf-8"))
+    module_of.update({name: module for module, _ in sections for name in importlib.import_module(module).__all__})
+    for module, body in sections:
         lines = [module, "=" * len(module), "", f".. automodule:: {module}", ""]
         for names, topic in ROW.findall(body):
             heading = re.sub(r"\]\(.*?\)|[\[`]", "", topic).split(". ")[0]
@@ -36,15 +41,12 @@ def directive(name, thing):
     options = [":members:", ":undoc-members:", f":inherited-members: {', '.join(others)}"]
     if thing.__bases__ != (object,):
         options.append(":show-inheritance:")
-    return [f".. autoclass:: {name}", *(f"   {option}" for option in options)]
+    signature = "()" if name in PRIVATE_CONSTRUCTORS else ""
+    return [f".. autoclass:: {name}{signature}", *(f"   {option}" for option in options)]
 
 
 def is_private(cls):
-    package, *path = cls.__module__.split(".")
-    if package != "agent_workflows":
-        return False
-    parents = [importlib.import_module(".".join([package, *path[:depth]])) for depth in range(len(path) + 1)]
-    return not any(cls.__name__ in vars(each).get("__all__", ()) for each in parents if "._" not in each.__name__)
+    return cls.__module__.startswith("agent_workflows") and cls.__name__ not in module_of
 
 
 def show_public_bases(app, name, cls, options, bases):
@@ -65,7 +67,12 @@ def convert_docstring(app, kind, name, thing, options, lines):
     """To reStructuredText, which needs a field list for "Raises:", and an escaped space before the s of `Name`s."""
     if "Raises:" in lines:
         lines[:] = GoogleDocstring(lines, what=kind).lines()
-    lines[:] = [re.sub(r"(`\w+`)s\b", r"\1\\ s", line) for line in lines]
+    lines[:] = [NAME.sub(in_full, re.sub(r"(`\w+`)s\b", r"\1\\ s", line)) for line in lines]
+
+
+def in_full(name):
+    """So that it is a link from another module's page too."""
+    return f"`~{module_of[name[1]]}.{name[1]}`" if name[1] in module_of else name[0]
 
 
 def link_names(app, page, source):
