@@ -102,6 +102,7 @@ class Pair:
     async def abandon(self):
         for side in self.sides:
             await side.close_run()
+        await self.sqlite.clock.advance(0)  # A handler that is about to start may outlast its session's cancellation.
         await self.sqlite.environment.cancel(self.id)
         await self.begin()
 
@@ -222,7 +223,7 @@ class Pair:
 
     async def look_away(self, _):
         """Time passes while no run is open."""
-        if not self.last.timers or (await self.session()).status is SessionStatus.HALTED:
+        if not self.last.timers or (await self.session()).status in (SessionStatus.HALTED, SessionStatus.FAILED):
             return
         self.differs("Timers")
         for side in self.sides:
