@@ -259,9 +259,8 @@ class StepLoop(RunHandle):
         with anyio.move_on_after(SAVE_DEADLINE) as waiting:
             if self.state.status is CANCELLED:  # the open step has left the snapshot unusable
                 self._snapshot = await line.reload(branch)
-            before = len(self._snapshot.inbox)
             admit(self.runtime.topology, self._snapshot, Arrivals(inputs))
-            if len(self._snapshot.inbox) > before:
+            if any(each.source is None for each in self._snapshot.inbox):
                 await self._save(line)
         if waiting.cancelled_caught:
             raise hung_store(self.runtime.session_id)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_workflows._graph.events import RequestClosedEvent
+from agent_workflows._graph.maps import ItemsFinished
 from agent_workflows._graph.requests import ExternalResponse
 from agent_workflows._kernel.keys import random_seed
 from agent_workflows._kernel.rows import ANSWERS, CLOSED, LISTS, REQUESTS, TRACE, Envelope, GivenAnswer, TraceHeaders
@@ -64,9 +65,21 @@ def _take(topology: Topology, snapshot: Snapshot, input: Input) -> Envelope | No
     row = snapshot.table(REQUESTS).get(id) or snapshot.table(CLOSED).get(id)
     if row is None:
         return None
+    if id not in snapshot.table(REQUESTS):
+        _put_off_gathering(snapshot, lists_around(row.asker))
     snapshot.delete(REQUESTS, id)
     snapshot.delete(CLOSED, id)
     snapshot.put(ANSWERS, id, [*snapshot.table(ANSWERS).get(id, ()), GivenAnswer(input.data, input.at)])
     if any(key not in snapshot.table(LISTS) for key in lists_around(row.asker)):
         return None
     return Envelope(row.asker, None, ExternalResponse(row.port, id, input.data), input.trace, input.key_seed)
+
+
+def _put_off_gathering(snapshot: Snapshot, list_keys: list[str]) -> None:
+    """A withdrawal has left these lists without work, but an item of theirs has an answer after all."""
+    for key in list_keys:
+        finished = ItemsFinished(key)
+        rest = [each for each in snapshot.inbox if type(each.message) is not ItemsFinished or each.message != finished]
+        if len(rest) < len(snapshot.inbox):
+            snapshot.inbox = rest
+            snapshot.put(LISTS, key, snapshot.table(LISTS)[key]._replace(finished=False))

@@ -1,5 +1,6 @@
 """Ends work before its time: a request that times out or is withdrawn, and all that a failed sub-workflow had open."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
@@ -73,17 +74,25 @@ class RequestCloser:
         return closed
 
     def withdraw(self, withdrawal: Withdrawal, spared: Collection[str]) -> None:
-        depth = len(self._nodes[withdrawal.frame].parents) + 1 if withdrawal.frame else 0
-        for slot, id, asker, port_id in self._open():
-            is_within = not withdrawal.frame or is_inside(asker.key, (withdrawal.frame,))
-            named = ".".join([*asker.parents[depth:], port_id]) == withdrawal.port_id
-            if is_within and named and withdrawal.request_id in (None, id) and id not in spared:
+        for slot, id in self._by_port.get((withdrawal.frame, withdrawal.port_id), ()):
+            if withdrawal.request_id in (None, id) and id not in spared:
                 self.close(slot, "withdrawn")
 
     def withdraw_all_inside(self, frames: Collection[str]) -> None:
         for slot, _, asker, _ in self._open():
             if is_inside(asker.key, frames):
                 self.close(slot, "withdrawn")
+
+    @functools.cached_property
+    def _by_port(self) -> dict[tuple[str, str], list[tuple[Slot, str]]]:
+        """Each open request under every workflow around it, with the id that its port has there."""
+        found: dict[tuple[str, str], list[tuple[Slot, str]]] = defaultdict(list)
+        for slot, id, asker, port_id in self._open():
+            for host in asker.hosts():
+                found[host.key, port_id].append((slot, id))
+                port_id = f"{host.id}.{port_id}"
+            found["", port_id].append((slot, id))
+        return found
 
     def _open(self) -> list[tuple[Slot, str, Node, str]]:
         pending = sorted(self._snapshot.table(REQUESTS).items(), key=lambda item: item[1].order)

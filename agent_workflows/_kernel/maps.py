@@ -4,6 +4,7 @@ In between, each item is a sub-workflow like any other. One that fails has its m
 and a retry of the map's failure runs only those messages again.
 """
 
+from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -45,22 +46,36 @@ async def hand_out(context: "DeliveryContext", items: list[Any]) -> None:
 
 
 def note_finished_lists(snapshot: Snapshot) -> None:
-    """Tell each map of its lists whose items have no message, request or timer left."""
+    """Tell each map of its lists whose items have no message, request or timer left.
+
+    A failed item keeps its requests and timers for a retry, but nobody waits for them.
+    """
     quiet = {key for key, opened in snapshot.table(LISTS).items() if not opened.finished}
-    for key in chain(
-        (envelope.target for envelope in snapshot.inbox),
+    failed = snapshot.failed_items()
+    waiting = chain(
         (row.asker for table in (REQUESTS, CARRIED) for row in snapshot.table(table).values()),
         (timer.executor for timer in snapshot.table(TIMERS).values()),
+    )
+    for busy in chain(
+        (lists_around(envelope.target) for envelope in snapshot.inbox),
+        (_lists_waiting_for(key, failed) for key in waiting),
     ):
         if not quiet:
             return
-        quiet.difference_update(lists_around(key))
+        quiet.difference_update(busy)
     # A list that is gathered now keeps the item around it at work.
     quiet.difference_update([outer for key in quiet for outer in lists_around(key)[:-1]])
     for key in sorted(quiet, key=lambda each: (len(each), each)):
         opened = snapshot.table(LISTS)[key]
         snapshot.put(LISTS, key, opened._replace(finished=True))
         snapshot.inbox.append(Envelope(opened.map, opened.map, ItemsFinished(key), None, opened.key_seed))
+
+
+def _lists_waiting_for(key: str, failed_items: set[str]) -> Iterator[str]:
+    for list_key in reversed(lists_around(key)):
+        if key[: key.index("/", len(list_key) + 1)] in failed_items:
+            return
+        yield list_key
 
 
 def gather(context: "DeliveryContext", finished: ItemsFinished) -> list[Any] | None:

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from agent_workflows._graph.requests import ExternalRequest
-from agent_workflows._kernel.rows import REQUESTS, Envelope, Slot, Table
+from agent_workflows._kernel.rows import LISTS, REQUESTS, Envelope, Slot, Table
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
@@ -54,6 +54,10 @@ class Snapshot:
     def clear(self, table: Table) -> None:
         for key in list(self.table(table)):
             self.delete(table, key)
+
+    def failed_items(self) -> set[str]:
+        """The keys of the items that have failed, in lists that are not gathered yet."""
+        return {f"{key}/{row.item}" for key in self.table(LISTS) for row in self.table(("failures", key)).values()}
 
     def pending_requests(self) -> list[ExternalRequest]:
         """The requests that the caller has been shown and has not answered, oldest first."""

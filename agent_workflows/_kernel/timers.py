@@ -1,6 +1,7 @@
 """Timers and deadlines: which is next, and what happens when they fall due."""
 
 import datetime as dt
+from collections.abc import Iterable
 
 from agent_workflows._graph.events import RequestClosedEvent
 from agent_workflows._graph.notices import PendingTimer, RequestTimedOut
@@ -10,7 +11,7 @@ from agent_workflows._kernel.keys import digest
 from agent_workflows._kernel.lifecycle import Leftovers
 from agent_workflows._kernel.rows import CARRIED, REQUESTS, TIMERS, Envelope, Slot, Timer
 from agent_workflows._kernel.snapshot import Snapshot
-from agent_workflows._kernel.topology import Topology, template_of
+from agent_workflows._kernel.topology import Topology, is_inside, template_of
 from agent_workflows._times import from_microseconds, to_microseconds
 
 _NOTHING, _ONLY_MESSAGES = Leftovers(), Leftovers(has_messages=True)
@@ -20,7 +21,7 @@ def leftovers_of(snapshot: Snapshot) -> Leftovers:
     tables = snapshot.tables
     if not (TIMERS in tables or REQUESTS in tables or CARRIED in tables):
         return _ONLY_MESSAGES if snapshot.inbox else _NOTHING
-    times = [timer.due for timer in snapshot.table(TIMERS).values()]
+    times = [timer.due for _, timer in _running(snapshot)]
     if deadlines := _deadlines(snapshot):
         times.append(to_microseconds(min(deadlines)[0]))
     return Leftovers(bool(snapshot.inbox), len(snapshot.table(REQUESTS)), min(times, default=None))
@@ -29,12 +30,12 @@ def leftovers_of(snapshot: Snapshot) -> Leftovers:
 def pending_timers(snapshot: Snapshot) -> list[PendingTimer]:
     return [
         PendingTimer(timer.key, template_of(timer.executor), from_microseconds(timer.due), timer.message)
-        for _, timer in _in_order(snapshot)
+        for _, timer in _in_order(snapshot.table(TIMERS).items())
     ]
 
 
 def fire(topology: Topology, snapshot: Snapshot, due: int) -> list[RequestClosedEvent]:
-    for key, timer in _in_order(snapshot, due):
+    for key, timer in _in_order(each for each in _running(snapshot) if each[1].due <= due):
         snapshot.delete(TIMERS, key)
         snapshot.inbox.append(Envelope(timer.executor, timer.executor, timer.message, timer.trace, timer.key_seed))
     closer = RequestCloser(topology, snapshot)
@@ -46,8 +47,13 @@ def fire(topology: Topology, snapshot: Snapshot, due: int) -> list[RequestClosed
     return closer.events
 
 
-def _in_order(snapshot: Snapshot, through: int | None = None) -> list[tuple[str, Timer]]:
-    timers = [each for each in snapshot.table(TIMERS).items() if through is None or each[1].due <= through]
+def _running(snapshot: Snapshot) -> Iterable[tuple[str, Timer]]:
+    """The timers of a failed item wait for its retry, as those of a failed session do."""
+    timers, failed = snapshot.table(TIMERS).items(), snapshot.failed_items()
+    return [each for each in timers if not is_inside(each[1].executor, failed)] if failed else timers
+
+
+def _in_order(timers: Iterable[tuple[str, Timer]]) -> list[tuple[str, Timer]]:
     return sorted(timers, key=lambda each: (each[1].due, each[1].order, each[0]))
 
 

@@ -57,8 +57,6 @@ def summarise(
 
 
 def read_timers(connection: Connection, session: Session) -> bytes | None:
-    if session.wakes_at is None:
-        return None
     rows = connection.execute("SELECT value FROM agent_workflows_timers WHERE session = ?", (session.key,))
     return rows[0][0] if rows else None
 
