@@ -1,5 +1,6 @@
 """Notices a handler that changes an attribute which no checkpoint holds, and which another worker would not have."""
 
+import contextlib
 import types
 import warnings
 
@@ -13,6 +14,8 @@ def mark(executor: AnyExecutor) -> Marks:
     """Each attribute, with its length if it is a container. A change deeper than that goes unnoticed."""
     if is_library_class(type(executor)):
         return {}
+    with contextlib.suppress(Exception):  # the delivery reports it
+        executor._get_protocol()  # `configure_protocol` may set attributes, such as a port, and does so on every worker
     return {
         name: (value, len(value) if isinstance(value, list | dict | set) else None)
         for name, value in vars(executor).items()
