@@ -91,8 +91,10 @@ async def test_no_stored_item_of_a_map_runs_again_and_each_has_one_key(kind, url
 
     log = calls()
     assert len({call.key for call in log}) == len({(call.name, call.key) for call in log}) == begun() == items
-    for made, _ in after_kills:
+    assert after_kills[-1][1]
+    for made, stored in after_kills:
         repeated = {call.name for call in log[:made]} & {call.name for call in log[made:]}
+        assert not repeated & stored
         assert len(repeated) <= 10  # the map's `max_concurrency`
     assert shared == (kind == "temporal")
     print(f"{items} items, {kills} kills, {len(log) - items} repeated calls")
