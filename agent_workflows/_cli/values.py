@@ -11,7 +11,7 @@ from agent_workflows._cli import declarative
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.terminal import compact
 from agent_workflows._front_ends.answers import Approval, ToolResult, answer_type, response_with
-from agent_workflows._front_ends.workflows import with_turn_token
+from agent_workflows._front_ends.workflows import input_types, with_turn_token
 from agent_workflows._json_values import MAX_DEPTH, JsonTypeError, JsonValueError, from_json, json_schema, parse_json
 from agent_workflows.agents import ChatMessage, ChatRole
 
@@ -58,7 +58,7 @@ def _read(file: str) -> Given:
 async def first_messages(workflow: Workflow, input: Given | None) -> list[object]:
     protocol = await workflow.describe_protocol()
     chat = protocol.is_chat_protocol()
-    types: Sequence[Any] = [Any] if protocol.accepts_all else protocol.accepts
+    types: Sequence[Any] = [Any] if protocol.accepts_all else input_types(workflow, protocol)
     if chat:
         types = [str, list[ChatMessage]] if input and input.file else [str]
     if input is None:

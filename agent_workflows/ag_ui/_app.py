@@ -20,6 +20,7 @@ from agent_workflows.ag_ui._errors import logger
 from agent_workflows.ag_ui._hosting import Host, host_of
 from agent_workflows.ag_ui._interrupts import payload_type
 from agent_workflows.ag_ui._request import MAX_ID_LENGTH, read_request
+from agent_workflows.ag_ui._rights import ClientRights
 from agent_workflows.ag_ui._run import RunServer, Service
 from agent_workflows.ag_ui._sse import event_stream
 from agent_workflows.durable import DurableExecutionEnvironment
@@ -87,13 +88,23 @@ def create_app(
     include_exception_details: bool = False,
     max_body_size: int = 10_000_000,
     keep_alive: float = 15,
+    use_client_tools: bool = False,
+    use_client_context: bool = False,
+    allow_rewind: bool = False,
+    state_scope: str | None = None,
 ) -> WorkflowApp:
     """An ASGI app that takes AG-UI requests at `/`. A thread is a session of `environment`, given as such or by URL.
 
     `owner` gives the user id for a request. It refuses by returning None (401), or by raising `PermissionError` (403)
     or an `HTTPException`. A plain function runs in a thread. With `owner=None` all callers share all threads.
     Events of the classes in `include_events` are also sent, as `CUSTOM` events. A stream that has been quiet for
-    `keep_alive` seconds gets a comment. Raises `ConfigurationError`.
+    `keep_alive` seconds gets a comment.
+
+    Each of the other options trusts the client with more. `use_client_tools` offers its tools to the agents' models,
+    and `use_client_context` adds its context to their instructions. With `allow_rewind` it can have an earlier message
+    answered anew. It reads and writes the workflow's state in the scope named `state_scope`.
+
+    Raises `ConfigurationError`.
     """
     workflow = build_workflow() if callable(build_workflow) else None
     if not isinstance(workflow, Workflow):
@@ -108,8 +119,16 @@ def create_app(
     included = tuple(each for each in kinds if isinstance(each, type) and issubclass(each, WorkflowEvent))
     if included != kinds:
         raise ConfigurationError("include_events is a list of subclasses of WorkflowEvent.")
+    if state_scope is not None and not (isinstance(state_scope, str) and state_scope):
+        raise ConfigurationError(f"state_scope is the name of a scope of shared state, not {state_scope!r}.")
     _check_ports(workflow)
-    service = Service(workflow, included, include_exception_details)
+    rights = ClientRights(
+        use_client_tools=use_client_tools,
+        use_client_context=use_client_context,
+        allow_rewind=allow_rewind,
+        state_scope=state_scope,
+    )
+    service = Service(workflow, included, include_exception_details, rights)
     opened = open_environment(environment, [build_workflow]) if isinstance(environment, str) else environment
     if not isinstance(opened, DurableExecutionEnvironment):
         raise ConfigurationError(

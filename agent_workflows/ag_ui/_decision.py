@@ -3,38 +3,29 @@
 from collections.abc import Sequence
 
 import attrs
-from ag_ui.core import UserMessage
+from ag_ui.core import Message, UserMessage
 
-from agent_workflows import CheckpointInfo, ExternalRequest, ExternalResponse
+from agent_workflows import CheckpointInfo, ExternalResponse
+from agent_workflows.ag_ui._attachments import recorded
+from agent_workflows.ag_ui._client_tools import results_in, turn_options
 from agent_workflows.ag_ui._errors import RefusedError
-from agent_workflows.ag_ui._input import InputConverter, recorded
-from agent_workflows.ag_ui._interrupts import answer_messages, interrupts_for, responses_for
-from agent_workflows.ag_ui._marker import Accepted, Ending, digest_of
+from agent_workflows.ag_ui._going_back import (
+    RetryFirst,
+    rest_before,
+    rest_to_go_on_from,
+    still_working,
+    turn_to_answer_anew,
+)
+from agent_workflows.ag_ui._input import InputConverter
+from agent_workflows.ag_ui._interrupts import answer_messages, responses_for
+from agent_workflows.ag_ui._marker import Accepted, Json, Kind, digest_of
 from agent_workflows.ag_ui._request import RunRequest
-from agent_workflows.ag_ui._thread import Thread, Turn
+from agent_workflows.ag_ui._rights import ClientRights
+from agent_workflows.ag_ui._shared_state import changes_in
+from agent_workflows.ag_ui._thread import RestPoint, Thread, Turn
+from agent_workflows.ag_ui._thread_state import ThreadState
+from agent_workflows.ag_ui._transcript import Transcript
 from agent_workflows.durable import SessionStatus
-
-_ENDINGS: dict[SessionStatus, Ending] = {
-    SessionStatus.FAILED: {"type": "failed"},
-    SessionStatus.CANCELLED: {"type": "cancelled"},
-    SessionStatus.HALTED: {"type": "halted"},
-}
-
-
-@attrs.frozen
-class ThreadState:
-    """A thread and its session at one sequence number. A thread that does not exist is new and empty."""
-
-    thread: Thread
-    status: SessionStatus
-    pause: CheckpointInfo | None = None
-    pending: Sequence[ExternalRequest] = ()
-
-    def ending(self) -> Ending:
-        if self.pause is None:
-            return _ENDINGS.get(self.status, {"type": "success"})
-        interrupts = interrupts_for(self.pending, self.pause.checkpoint_id, self.thread.call_ids())
-        return {"type": "interrupt", "interrupts": interrupts}
 
 
 @attrs.frozen
@@ -42,19 +33,51 @@ class Submission:
     accepted: Accepted
     messages: Sequence[object] = ()
     responses: Sequence[ExternalResponse] = ()
+    back_to: RestPoint | None = None
 
 
 class PrunedError(RefusedError):
     """The client is sent the thread with this, so that it can place its next message."""
 
 
-def decide(request: RunRequest, state: ThreadState, converter: InputConverter) -> Submission | Turn | None:
+def decide(
+    request: RunRequest, state: ThreadState, converter: InputConverter, rights: ClientRights
+) -> Submission | Turn | RetryFirst | None:
     """What to record, or the earlier request that this one repeats, or None if it has nothing new."""
+    if request.stops:
+        if state.status is not SessionStatus.RUNNING:
+            return None
+        return Submission(_accepted("stop", request, state, []) | {"previous": {"type": "cancelled"}})
+    decision: Submission | Turn | RetryFirst | None
     if request.body.resume:
-        return _resume(request, state)
-    if request.checkpoint_id is not None and request.checkpoint_id != (state.pause and state.pause.checkpoint_id):
+        decision = _resume(request, state)
+    elif request.checkpoint_id not in (None, state.pause and state.pause.checkpoint_id):
         raise _not_found()
-    return _input(request, state, converter)
+    else:
+        decision = _input(request, state, converter, rights)
+    if isinstance(decision, Submission) and rights.state_scope and decision.accepted["kind"] != "cancel":
+        decision.accepted["state"] = _state_to_write(request, state, decision.back_to)
+    return decision
+
+
+def _accepted(kind: Kind, request: RunRequest, state: ThreadState, messages: list[Json]) -> Accepted:
+    return Accepted(
+        kind=kind,
+        run_id=request.body.run_id,
+        digest=None,
+        checkpoint_id=None,
+        interrupt_ids=[],
+        messages=messages,
+        previous=state.ending(),
+    )
+
+
+def _state_to_write(request: RunRequest, state: ThreadState, back_to: RestPoint | None) -> Json:
+    """Going back undoes what the workflow wrote, and not what the user did."""
+    undone = [each.accepted for each in state.thread.turns if back_to and each.number >= back_to.number]
+    again = {key: value for each in undone for key, value in each.get("state", {}).items()}
+    starts_afresh = back_to is not None and not undone and back_to.checkpoint_id is None
+    return again | changes_in(request.body.state, {} if starts_afresh else state.shared_state)
 
 
 def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
@@ -68,7 +91,7 @@ def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
         if not entries.keys().isdisjoint(turn.accepted["interrupt_ids"])
         and request.checkpoint_id in (None, turn.accepted["checkpoint_id"])
     ]
-    pending = [each.request_id for each in state.pending]
+    pending = [each.request_id for each in state.interrupts]
     if state.pause is None or not _means_present_pause(request, state, state.pause, earlier):
         unclear = request.checkpoint_id is None and not entries.keys().isdisjoint(pending)
         same = [turn for turn in earlier if turn.accepted["digest"] == digest]
@@ -90,17 +113,12 @@ def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
         message = f"A resume must cover every open interrupt, and this one lacks {', '.join(map(repr, missing))}."
         raise RefusedError("WORKFLOW_RESUME_MISSING_INTERRUPT", message)
     cancels = any(entry.status == "cancelled" for entry in entries.values())
-    responses = [] if cancels else responses_for(state.pending, entries)
-    accepted = Accepted(
-        kind="cancel" if cancels else "resume",
-        run_id=request.body.run_id,
-        digest=digest,
-        checkpoint_id=state.pause.checkpoint_id,
-        interrupt_ids=pending,
-        messages=answer_messages(responses, state.thread.call_ids()),
-        previous=state.ending(),
-    )
-    return Submission(accepted, responses=responses)
+    responses = [] if cancels else responses_for(state.interrupts, entries)
+    results, shown = results_in(request.body.messages, {} if cancels else state.client_calls)
+    shown += answer_messages(responses, state.thread.call_ids())
+    accepted = _accepted("cancel" if cancels else "resume", request, state, shown)
+    accepted |= {"digest": digest, "checkpoint_id": state.pause.checkpoint_id, "interrupt_ids": pending}
+    return Submission(accepted, responses=[*responses, *results])
 
 
 def _means_present_pause(request: RunRequest, state: ThreadState, pause: CheckpointInfo, earlier: list[Turn]) -> bool:
@@ -113,47 +131,59 @@ def _means_present_pause(request: RunRequest, state: ThreadState, pause: Checkpo
     return request.has_seen(pause.checkpoint_id) and ids <= {each.request_id for each in state.pending}
 
 
-def _input(request: RunRequest, state: ThreadState, converter: InputConverter) -> Submission | None:
+def _input(
+    request: RunRequest, state: ThreadState, converter: InputConverter, rights: ClientRights
+) -> Submission | RetryFirst | None:
     thread, history = state.thread, request.body.messages
-    new: list[UserMessage] = []
-    for message in reversed(history):
-        if not isinstance(message, UserMessage) or thread.transcript.number_of(message.id) is not None:
-            break
-        new.append(message)
-    new.reverse()
-    busy = state.status in (SessionStatus.RUNNING, SessionStatus.PAUSED)
+    replaced = turn_to_answer_anew(request, state) if rights.allow_rewind else None
+    transcript = thread.transcript if replaced is None else thread.transcript.copy(through=replaced.number - 1)
+    new = _new_messages(history, transcript)
     digest = None if request.input is None else digest_of(request.input)
     if not new and (digest is None or _repeats_input(request, thread, digest)):
-        return None
+        results, shown = results_in(history, state.client_calls)
+        return Submission(_accepted("resume", request, state, shown), responses=results) if results else None
     if thread.pruned and (not new or all(thread.transcript.number_of(each.id) is None for each in history)):
         # The record of this input may be what was pruned, and running it again could pay twice.
-        if busy:
+        if state.status in (SessionStatus.RUNNING, SessionStatus.PAUSED):
             return None
         advice = "Send it again." if new else "Send it again with a new user message."
         raise PrunedError("THREAD_PRUNED", f"The thread was pruned, so the input may be an old one. {advice}")
-    if state.status is SessionStatus.FAILED:
-        # Starting again would drop the failed step, which may have half paid, and the key to finish it with.
-        why = "The thread has failed, and takes no input until an operator retries or cancels it. Use a new thread."
-        raise RefusedError("THREAD_FAILED", why)
-    if state.status is SessionStatus.PAUSED:
+    back_to = rest_to_go_on_from(state) if replaced is None else rest_before(replaced, state)
+    if state.interrupts and replaced is None:
         raise RefusedError("WORKFLOW_RESUME_REQUIRED", "The thread is paused. Answer or cancel its interrupts first.")
-    if busy:
-        raise RefusedError("THREAD_BUSY", "The thread is still working. Send the message again when it has finished.")
+    if state.status is SessionStatus.RUNNING:
+        raise still_working()
     if digest is None and not converter.takes_chat:
         new = new[-1:]
-    messages = converter.from_messages(new) if digest is None else converter.from_value(request.input)
+    if digest is None:
+        messages = converter.from_messages(new, turn_options(request.body, rights))
+    else:
+        messages = converter.from_value(request.input)
+    if isinstance(back_to, RetryFirst):
+        return back_to
+    results, shown = results_in(history, {} if replaced else state.client_calls, give_up=True)
     # What a client begins a thread with, such as a greeting, is kept for it. The workflow does not see it.
-    kept = new if thread.cursor else history
-    accepted = Accepted(
-        kind="input",
-        run_id=request.body.run_id,
-        digest=digest,
-        checkpoint_id=None,
-        interrupt_ids=[],
-        messages=list(filter(None, map(recorded, kept))),
-        previous=state.ending(),
-    )
-    return Submission(accepted, messages=messages)
+    shown += filter(None, map(recorded, history if not thread.cursor or (replaced and replaced.number == 1) else new))
+    accepted = _accepted("input", request, state, shown) | {"digest": digest}
+    if back_to is not None:
+        accepted["began_at"] = back_to.checkpoint_id
+    elif state.status in (SessionStatus.NEW, SessionStatus.IDLE):
+        accepted["began_at"] = state.head.checkpoint_id if state.head else None
+    if replaced is not None:
+        accepted["rewinds_to"] = replaced.number
+    if rights.use_client_tools:
+        accepted["client_tools"] = [each.name for each in request.body.tools or ()]
+    return Submission(accepted, messages, results, back_to)
+
+
+def _new_messages(history: Sequence[Message], transcript: Transcript) -> list[UserMessage]:
+    """The user messages at the end of the history that the thread does not have."""
+    new: list[UserMessage] = []
+    for message in reversed(history):
+        if not isinstance(message, UserMessage) or transcript.number_of(message.id) is not None:
+            break
+        new.append(message)
+    return new[::-1]
 
 
 def _repeats_input(request: RunRequest, thread: Thread, digest: str) -> bool:

@@ -12,6 +12,7 @@ from agent_workflows import (
     RemoteError,
     WorkflowError,
 )
+from agent_workflows.agents import ChatClientError
 from agent_workflows.durable import EventsPrunedError, ServerUnreachableError
 
 logger = logging.getLogger("agent_workflows.ag_ui")
@@ -25,6 +26,21 @@ class RefusedError(WorkflowError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def invalid_input(message: str) -> RefusedError:
+    return RefusedError("WORKFLOW_INPUT_INVALID", message)
+
+
+def is_model_failure(error: BaseException | None) -> bool:
+    """By the class's name, which is all that another worker has of it."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_model_failure, error.exceptions))
+    kinds: list[type] = [ChatClientError]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    name = error.type_name if isinstance(error, RemoteError) else type(error).__name__
+    return any(kind.__name__ == name for kind in kinds)
 
 
 def error_event(error: Exception, details: bool) -> RunErrorEvent:

@@ -21,6 +21,7 @@ class RunRequest:
     checkpoint_id: str | None
     input: object
     """`forwardedProps.input`, or None."""
+    stops: bool
 
     def has_seen(self, checkpoint_id: str) -> bool:
         """Whether the history holds the message that was sent along with that pause's interrupts."""
@@ -70,7 +71,9 @@ def _parse(text: bytes) -> RunRequest:
     }
     if len(given) > 1:
         raise HTTPException(422, "$.forwardedProps: checkpoint_id and checkpointId differ. Send one.")
-    return RunRequest(body, given.pop() if given else None, props.get("input"))
+    if not isinstance(stops := props.get("cancel_run", False), bool):
+        raise HTTPException(422, "$.forwardedProps.cancel_run: Expected true or false")
+    return RunRequest(body, given.pop() if given else None, props.get("input"), stops)
 
 
 def _check_id(value: object, path: str) -> str:

@@ -4,17 +4,24 @@ A request is recorded only if the log still ends where it did when the request w
 workers, one is recorded. The other is judged again, and finds itself a repeat or stale.
 """
 
+import contextlib
+from typing import Literal
+
 import anyio
 import attrs
 from ag_ui.core import PROTOCOL_VERSION, BaseEvent, CustomEvent, RunErrorEvent, RunFinishedEvent, RunStartedEvent
 
 from agent_workflows import (
+    CheckpointInfo,
+    CheckpointNotFoundError,
     CheckpointSerializationError,
     ExternalRequest,
     ExternalResponse,
     RequestAlreadyAnsweredError,
     RunEndedError,
+    RunStateError,
     StaleCheckpointError,
+    SuperStepCompletedEvent,
     UnknownRequestError,
     Workflow,
     WorkflowEvent,
@@ -22,13 +29,17 @@ from agent_workflows import (
 from agent_workflows._front_ends.questions import read_open_questions
 from agent_workflows._front_ends.workflows import registered_name
 from agent_workflows.ag_ui._cache import ThreadCache, prefix_of
-from agent_workflows.ag_ui._decision import PrunedError, Submission, ThreadState, decide
+from agent_workflows.ag_ui._decision import PrunedError, Submission, decide
 from agent_workflows.ag_ui._errors import RefusedError, describe, error_event
+from agent_workflows.ag_ui._going_back import RetryFirst, can_go_back
 from agent_workflows.ag_ui._input import InputConverter
 from agent_workflows.ag_ui._marker import AgUiRequestEvent, Ending
 from agent_workflows.ag_ui._request import RunRequest
+from agent_workflows.ag_ui._rights import ClientRights
+from agent_workflows.ag_ui._shared_state import StateEvents, read_scope
 from agent_workflows.ag_ui._sse import EventStream
 from agent_workflows.ag_ui._thread import Thread, Turn, custom_event
+from agent_workflows.ag_ui._thread_state import ThreadState
 from agent_workflows.durable import (
     DurableExecutionEnvironment,
     EventsPrunedError,
@@ -58,6 +69,7 @@ class Service:
     workflow: Workflow
     include_events: tuple[type[WorkflowEvent], ...]
     include_exception_details: bool
+    rights: ClientRights
     cache: ThreadCache = attrs.field(factory=ThreadCache)
     _converter: InputConverter | None = None
 
@@ -67,7 +79,7 @@ class Service:
 
     async def converter(self) -> InputConverter:
         if self._converter is None:
-            self._converter = InputConverter(await self.workflow.describe_protocol())
+            self._converter = InputConverter(self.workflow, await self.workflow.describe_protocol())
         return self._converter
 
 
@@ -82,6 +94,7 @@ class RunServer:
         self._id = request.body.thread_id
         self._stream = stream
         self._session: SessionInfo | None = None
+        self._state_events = StateEvents()
 
     async def serve(self) -> None:
         """Sends RUN_STARTED first and exactly one terminal event last."""
@@ -97,26 +110,40 @@ class RunServer:
             await self._stream.write([error_event(error, self._service.include_exception_details)])
 
     async def _work(self) -> list[BaseEvent]:
+        retried = stopped = False
         for _ in range(_MAX_TRIES):
             if (state := await self._read_thread()) is None:
                 continue
             thread = state.thread
             try:
-                decision = decide(self._request, state, await self._service.converter())
+                decision = decide(self._request, state, await self._service.converter(), self._service.rights)
             except PrunedError:
                 await self._stream.write([thread.transcript.snapshot()])
                 raise
-            if decision is None:
+            if decision is None or stopped:
                 await self._stream.write([thread.transcript.snapshot(), *thread.reopen()])
+                await self._send_shared_state(state.head)
                 at_rest = state.status not in (SessionStatus.RUNNING, SessionStatus.HALTED)
                 return self._last_events(thread, state.ending() if at_rest else await self._follow(thread))
+            if isinstance(decision, RetryFirst):
+                with contextlib.suppress(RunStateError):  # Another request, or an operator, has retried it.
+                    await self._environment.retry(self._id)
+                if (ending := await self._follow(thread))["type"] == "failed":
+                    return self._last_events(thread, ending)
+                await self._stream.write(thread.closing())
+                retried = True
+                continue
             if isinstance(decision, Turn):
-                thread = thread.rewound(decision)
+                thread = thread.just_after(decision)
+            elif decision.accepted["kind"] == "stop":
+                await self._stop(decision)
+                stopped = True
+                continue
             elif (accepted := await self._submit(decision, state)) is None:
                 continue
             else:
                 thread = accepted
-            if self._request.body.resume:
+            if self._request.body.resume or retried or (isinstance(decision, Submission) and decision.responses):
                 # This shows the answers, and takes away what a replay would otherwise append to.
                 await self._stream.write([thread.transcript.snapshot()])
             return self._last_events(thread, await self._follow(thread))
@@ -137,9 +164,21 @@ class RunServer:
                 for event in events[: last - thread.cursor]:
                     thread.apply(event)
             self._service.cache.put(session, thread)
-            return await self._state_of(session, thread)
+            state = await self._state_of(session, thread)
+            return None if state is None else await self._with_checkpoints(state, session)
         except EventsPrunedError:
             return None
+
+    async def _with_checkpoints(self, state: ThreadState, session: SessionInfo) -> ThreadState:
+        manager, scope = self._environment.checkpoint_manager, self._service.rights.state_scope
+        shared = await read_scope(manager, session.head, scope) if scope and session.head else {}
+        can = await can_go_back(manager, state, session, scope)
+        return attrs.evolve(state, head=session.head, shared_state=shared, can_go_back=can)
+
+    async def _stop(self, submission: Submission) -> None:
+        """Wherever the log ends by now: a thread that streams never stands still for long enough."""
+        with anyio.CancelScope(shield=True):
+            await self._environment.cancel(self._id, events=[AgUiRequestEvent(submission.accepted)])
 
     async def _state_of(self, session: SessionInfo, thread: Thread) -> ThreadState | None:
         if session.status is not SessionStatus.PAUSED:
@@ -152,6 +191,10 @@ class RunServer:
     async def _submit(self, submission: Submission, state: ThreadState) -> Thread | None:
         """The thread with the request in it, or None if another got there first."""
         thread, marker = state.thread, AgUiRequestEvent(submission.accepted)
+        scope, changes = self._service.rights.state_scope, submission.accepted.get("state")
+        restore: CheckpointInfo | Literal["start"] | None = None
+        if (rest := submission.back_to) is not None:
+            restore = "start" if rest.checkpoint_id is None else CheckpointInfo(self._id, rest.checkpoint_id)
         try:
             with anyio.CancelScope(shield=True):  # a worker is woken after the write, even if the reader has left
                 if submission.accepted["kind"] == "cancel":
@@ -162,13 +205,18 @@ class RunServer:
                         self._id,
                         messages=submission.messages,
                         responses=submission.responses,
-                        at=state.pause,
+                        at=None if restore else state.pause,
                         events=[marker],
                         if_last=thread.cursor,
-                        restart=state.status is SessionStatus.CANCELLED,
+                        restore=restore,
+                        state={scope: changes} if scope and changes else None,
                     )
         except _OVERTAKEN:
             return None
+        except CheckpointNotFoundError:
+            if "rewinds_to" not in submission.accepted:
+                raise
+            raise RefusedError("REWIND_REFUSED", "The checkpoint before that message has been pruned.") from None
         except CheckpointSerializationError as error:
             code = "WORKFLOW_RESUME_INVALID_RESPONSE" if submission.responses else "WORKFLOW_INPUT_INVALID"
             raise RefusedError(code, str(error)) from None
@@ -222,7 +270,15 @@ class RunServer:
         if isinstance(event, self._service.include_events) and not isinstance(event, InputSubmittedEvent):
             events.append(_exposed(event, self._service.include_exception_details))
         await self._stream.write(events)
+        if isinstance(event, SuperStepCompletedEvent):
+            await self._send_shared_state(event.completion_info.checkpoint)
         return None
+
+    async def _send_shared_state(self, checkpoint: CheckpointInfo | None) -> None:
+        if (scope := self._service.rights.state_scope) and checkpoint:
+            with contextlib.suppress(CheckpointNotFoundError):  # It was pruned, and a later one has the state.
+                values = await read_scope(self._environment.checkpoint_manager, checkpoint, scope)
+                await self._stream.write(self._state_events.for_values(values))
 
     def _last_events(self, thread: Thread, ending: Ending) -> list[BaseEvent]:
         events = thread.closing()

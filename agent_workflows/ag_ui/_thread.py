@@ -17,16 +17,18 @@ from agent_workflows import (
     ExecutorFailedEvent,
     ExecutorInvokedEvent,
     ExternalRequest,
+    ExternalResponse,
     RequestInfoEvent,
+    SuperStepCompletedEvent,
     SuperStepEvent,
     WorkflowErrorEvent,
     WorkflowEvent,
     WorkflowOutputEvent,
 )
-from agent_workflows._front_ends.answers import call_of
+from agent_workflows._front_ends.answers import ToolResult, answer_type, call_of
 from agent_workflows._json_values import JsonValueError, to_json
 from agent_workflows._voided_work import ExecutorPath, VoidableWork, path_of
-from agent_workflows.ag_ui._errors import describe
+from agent_workflows.ag_ui._errors import describe, is_model_failure
 from agent_workflows.ag_ui._marker import Accepted, AgUiRequestEvent
 from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
 from agent_workflows.ag_ui._transcript import Transcript
@@ -58,12 +60,21 @@ class _Call:
 
 
 @attrs.frozen
+class RestPoint:
+    """A moment at which the session had no work and no questions. Without a checkpoint, it had no state either."""
+
+    number: int
+    checkpoint_id: str | None
+
+
+@attrs.frozen
 class Turn:
-    """An accepted request, with the calls that were open when its work began."""
+    """An accepted request, with the calls that were open when its work began, and the last rest before that."""
 
     number: int
     accepted: Accepted
     calls: tuple[_Call, ...]
+    rest: RestPoint | None
 
 
 class Thread:
@@ -78,6 +89,12 @@ class Thread:
         self.recorded_size = 0
         self.result: object = None
         self.error: str | None = None
+        self.model_failed = False
+        self.rest: RestPoint | None = None
+        # Those that were cancelled are left out.
+        self.interrupts_asked_at: list[int] = []
+        # Where each executor last handled something other than an agent's messages.
+        self.other_work_at: dict[ExecutorPath, int] = {}
         self._calls: dict[str, _Call] = {}
         # For each request id, where it was first and second asked.
         self._asked: dict[str, tuple[int, ...]] = {}
@@ -99,12 +116,14 @@ class Thread:
         vars(other).update({name: each.copy() for name, each in vars(self).items() if isinstance(each, changeable)})
         return other
 
-    def rewound(self, turn: Turn) -> "Thread":
+    def just_after(self, turn: Turn) -> "Thread":
         """The thread just after an earlier request was accepted."""
         other = Thread(self._prefix, 1)
         other.cursor, other.pruned, other.transcript = turn.number, self.pruned, self.transcript.copy(turn.number)
         other.turns = [each for each in self.turns if each.number <= turn.number]
-        other.recorded_size = self.recorded_size
+        other.recorded_size, other.rest = self.recorded_size, turn.rest
+        other.interrupts_asked_at = [number for number in self.interrupts_asked_at if number <= turn.number]
+        other.other_work_at = dict(self.other_work_at)
         other._calls = {call.id: call for call in turn.calls}
         other._shown = {id: number for id, number in self._shown.items() if number < turn.number}
         other._asked = {id: tuple(n for n in numbers if n <= turn.number) for id, numbers in self._asked.items()}
@@ -117,6 +136,13 @@ class Thread:
     def call_ids(self) -> dict[str, str]:
         """The tool call that each request is about."""
         return {call.request_id: call.id for call in self._calls.values() if call.request_id}
+
+    def is_client_call(self, request: ExternalRequest) -> bool:
+        """Whether the request is for the result of a tool that the front end brought with its last message."""
+        if answer_type(request) is not ToolResult:
+            return False
+        last = next((each.accepted for each in reversed(self.turns) if each.accepted["kind"] == "input"), None)
+        return last is not None and request.data.name in last.get("client_tools", ())
 
     def reopen(self) -> list[BaseEvent]:
         return [*(StepStartedEvent(step_name=name) for name in self._step_names), *self.transcript.reopen()]
@@ -136,10 +162,16 @@ class Thread:
             self._accept(event.accepted)
         elif isinstance(event, SuperStepEvent):
             yield from self._end_superstep()
+            done = event.completion_info if isinstance(event, SuperStepCompletedEvent) else None
+            if done and done.checkpoint and not (done.has_pending_messages or done.has_pending_requests):
+                self.rest = RestPoint(self.cursor, done.checkpoint.checkpoint_id)
         elif isinstance(event, WorkflowErrorEvent):
+            self.model_failed = is_model_failure(event.exception)
             self.error = None if event.exception is None else describe(event.exception)
             yield from self._close_all()
         elif isinstance(event, ExecutorInvokedEvent):
+            if not _is_between_agents(event.data):
+                self.other_work_at[path_of(event)] = self.cursor
             yield from self._begin_step(path_of(event))
         elif isinstance(event, ExecutorCompletedEvent | ExecutorFailedEvent):
             yield from self._end_step(path_of(event))
@@ -148,6 +180,8 @@ class Thread:
         elif isinstance(event, RequestInfoEvent):
             id = event.request.request_id
             self._asked[id] = (*self._asked.get(id, ()), self.cursor)[:2]
+            if not self.is_client_call(event.request):
+                self.interrupts_asked_at.append(self.cursor)
             yield from self._ask(event.request)
         elif isinstance(event, WorkflowOutputEvent):
             yield from self._output(event)
@@ -157,6 +191,15 @@ class Thread:
         return f"{self._prefix}-{self.cursor}-{self._count}"
 
     def _accept(self, accepted: Accepted) -> None:
+        if "rewinds_to" in accepted:
+            self.transcript = self.transcript.copy(through=accepted["rewinds_to"] - 1)
+        if "began_at" in accepted:
+            self.rest = RestPoint(self.cursor, accepted["began_at"])
+        elif accepted["previous"]["type"] == "cancelled" and accepted["kind"] == "input":
+            self.rest = RestPoint(self.cursor, None)
+        # Any request but a resume drops the interrupts that were open, unanswered.
+        if accepted["kind"] != "resume" and (dropped := len(accepted["previous"].get("interrupts", ()))):
+            del self.interrupts_asked_at[-dropped:]
         for message in accepted["messages"]:
             self.transcript.add(self.cursor, {"id": self._new_id(), **message})
             self._calls.pop(message.get("toolCallId", ""), None)
@@ -164,8 +207,8 @@ class Thread:
             self._asked.setdefault(id, (self.cursor,))
         if accepted["kind"] != "resume":
             self._calls = {}
-        self.turns.append(Turn(self.cursor, accepted, tuple(self._calls.values())))
-        self.recorded_size += len(as_bytes(accepted["previous"])) + 512
+        self.turns.append(Turn(self.cursor, accepted, tuple(self._calls.values()), self.rest))
+        self.recorded_size += len(as_bytes([accepted["previous"], accepted.get("state")])) + 512
         self.result = self.error = None
 
     # Steps
@@ -307,6 +350,15 @@ def custom_event(name: str, value: object) -> CustomEvent:
     if len(as_bytes(data)) > MAX_EVENT_SIZE:
         return CustomEvent(name="workflow_warning", value=f"A {name} event was left out, as it is too large.")
     return CustomEvent(name=name, value=data)
+
+
+def _is_between_agents(message: object) -> bool:
+    parts = (
+        message
+        if isinstance(message, list | tuple)
+        else [message.data if isinstance(message, ExternalResponse) else message]
+    )
+    return all(type(each).__module__.startswith("agent_workflows.agents") for each in parts)
 
 
 def _chat_messages(data: object) -> Iterable[ChatMessage] | None:

@@ -56,6 +56,9 @@ class Transcript:
         entry = self._entries.get(id)
         return None if entry is None else entry.number
 
+    def last_id(self) -> str | None:
+        return next(reversed(self._entries), None)
+
     def add(self, number: int, message: Json) -> None:
         if message["id"] not in self._entries:
             self._entries[message["id"]] = _Entry(number, message)

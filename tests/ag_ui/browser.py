@@ -57,7 +57,7 @@ class Browser:
         print(json.dumps([run for _, run in runs]), file=self._process.stdin, flush=True)
         reports = json.loads(self._process.stdout.readline())
         for (tab, _), report in zip(runs, reports, strict=True):
-            tab.messages, tab.pending = report["messages"], report["pending"]
+            tab.messages, tab.state, tab.pending = report["messages"], report["state"], report["pending"]
         return reports
 
     def together(self, *runs):
@@ -71,7 +71,7 @@ class Tab:
 
     def __init__(self, browser, workflow, thread, owner):
         self.browser, self.workflow, self.thread, self.owner = browser, workflow, thread, owner
-        self.messages, self.pending = [], []
+        self.messages, self.state, self.pending = [], {}, []
 
     def duplicate(self):
         return copy.copy(self)
@@ -85,6 +85,7 @@ class Tab:
             "threadId": self.thread,
             "headers": {"x-user": self.owner} if self.owner else {},
             "messages": self.messages + ([user(text)] if text else []),
+            "state": self.state,
             "pending": self.pending,
             "params": params,
             "when": when,

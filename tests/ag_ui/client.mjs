@@ -9,8 +9,8 @@ const stray = [];
 console.warn = (...words) => (problemsOfRun.getStore() ?? stray).push(`warning: ${words.join(" ")}`);
 console.error = () => {}; // what it logs here it also throws
 
-async function run({ url, threadId, headers, messages, pending, params, when }) {
-  const agent = new HttpAgent({ url, threadId, headers, initialMessages: messages });
+async function run({ url, threadId, headers, messages, state, pending, params, when }) {
+  const agent = new HttpAgent({ url, threadId, headers, initialMessages: messages, initialState: state });
   agent.pendingInterrupts = pending;
   const events = [];
   const problems = [];
@@ -25,7 +25,7 @@ async function run({ url, threadId, headers, messages, pending, params, when }) 
     agent.runAgent(params, { onEvent }).catch((error) => problems.push(`error: ${error.message}`)),
   );
   problems.push(...stray.splice(0));
-  return { events, problems, messages: agent.messages, pending: agent.pendingInterrupts };
+  return { events, problems, messages: agent.messages, state: agent.state, pending: agent.pendingInterrupts };
 }
 
 for await (const line of createInterface({ input: process.stdin })) {

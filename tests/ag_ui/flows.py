@@ -261,4 +261,57 @@ def flood():
     return WorkflowBuilder(Flood("flood")).build()
 
 
-ALL = [expense, again, pair, parallel, twins, waiting, nested, flaky, tool, handoff, group, flood]
+SET_THEME = {
+    "name": "set_theme",
+    "description": "Change the colours of the page.",
+    "parameters": {"type": "object", "properties": {"theme": {"type": "string"}}, "required": ["theme"]},
+}
+
+
+class Stalling(ScriptedChatClient):
+    async def get_streaming_response(self, messages, options=None):
+        async for update in super().get_streaming_response(messages, options):
+            yield update
+            if update.text == "on and on":
+                await anyio.sleep_forever()
+
+
+def chat():
+    """It lists what the user has said."""
+
+    def reply(prompt, options):
+        if prompt[-1].role is ChatRole.TOOL:
+            return f"the page says {prompt[-1].contents[0].result}"
+        if prompt[-1].text == "dark":
+            return ScriptedChatClient.call(options.tools[0].name, {"theme": "dark"})
+        if prompt[-1].text == "ramble":
+            return "on and on"
+        return "+".join(each.text for each in prompt if each.role is ChatRole.USER)
+
+    return WorkflowBuilder(Stalling(reply).as_ai_agent(name="assistant")).with_name("chat").build()
+
+
+class AddItem(Executor[str, str]):
+    async def handle(self, item: str, context: WorkflowContext) -> str:
+        await context.queue_state_update("a/b~", [*await context.read_state("a/b~", "cart", default=[]), item], "cart")
+        await context.queue_state_update("adding", True, "cart")
+        await context.queue_state_update("margin", 40, "books")
+        return item
+
+
+class Total(Executor[str, str]):
+    async def handle(self, item: str, context: WorkflowContext) -> str:
+        await context.queue_state_update("adding", None, "cart")
+        return f"{len(await context.read_state('a/b~', 'cart'))} in {await context.read_state('currency', 'cart')}"
+
+
+def cart():
+    add, total = AddItem("add"), Total("total")
+    return WorkflowBuilder(add).with_name("cart").add_edge(add, total).with_output_from(total).build()
+
+
+OPTIONS = {
+    chat: {"use_client_tools": True, "allow_rewind": True},
+    cart: {"state_scope": "cart", "allow_rewind": True},
+}
+ALL = [chat, cart, expense, again, pair, parallel, twins, waiting, nested, flaky, tool, handoff, group, flood]

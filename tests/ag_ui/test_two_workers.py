@@ -352,3 +352,55 @@ def test_typed_input_that_the_client_retries_or_reloads_with_pays_once(browser, 
         assert each.run(a, **props).ending == "success"
         assert said(each.messages).count(("assistant", f"paid {item}")) == 1
     assert payments(item) == 1
+
+
+def test_a_front_end_tool_is_called_on_one_worker_and_answered_on_the_other(browser, a, b):
+    tab = browser.tab("chat")
+    called = tab.run(a, "dark", tools=[flows.SET_THEME])
+    (call,) = tab.messages[-1]["toolCalls"]
+    assert (called.last["outcome"], tab.pending) == ({"type": "success", "pendingToolCallIds": [call["id"]]}, [])
+    tab.messages = [*tab.messages, {"id": "result", "role": "tool", "toolCallId": call["id"], "content": "done"}]
+    old = tab.duplicate()
+    assert tab.run(b, tools=[flows.SET_THEME]).text == "the page says done"
+    old.run(a, tools=[flows.SET_THEME])
+    assert old.messages == tab.messages
+
+
+def test_state_goes_both_ways_across_workers(browser, a, b):
+    tab = browser.tab("cart")
+    tab.state = {"currency": "EUR"}
+    first = tab.run(a, "tea")
+    assert (first.text, tab.state) == ("1 in EUR", {"currency": "EUR", "a/b~": ["tea"]})
+    assert first.all("STATE_DELTA", "delta") == [[{"op": "remove", "path": "/adding"}]]
+    tab.state = {"currency": "CHF", "a/b~": ["tea", "jam"]}
+    assert tab.run(b, "oil").text == "3 in CHF"
+    tab.messages = tab.messages[:-1]
+    assert tab.run(a).text == "3 in CHF"
+    reloaded = tab.reloaded()
+    reloaded.run(a)
+    assert reloaded.state == tab.state == {"currency": "CHF", "a/b~": ["tea", "jam", "oil"]}
+
+
+def test_a_double_click_on_an_edit_answers_once_from_there(browser, a, b):
+    tab = browser.tab("chat")
+    for worker, text in [(a, "one"), (b, "two"), (a, "three")]:
+        tab.run(worker, text)
+    tab.messages = [*tab.messages[:2], {**tab.messages[2], "content": "2"}]
+    twin, run_id = tab.duplicate(), unique()
+    browser.together(tab.prepare(a, runId=run_id), twin.prepare(b, runId=run_id))
+    reloaded = tab.reloaded()
+    reloaded.run(b)
+    assert said(tab.messages) == [("user", "one"), ("assistant", "one"), ("user", "2"), ("assistant", "one+2")]
+    assert reloaded.messages == twin.messages == tab.messages
+    tab.messages = tab.messages[:1]
+    assert (tab.run(b).text, len(tab.messages)) == ("one", 2)
+
+
+def test_a_run_is_stopped_from_the_other_worker_and_the_conversation_goes_on(browser, a, b):
+    tab = browser.tab("chat")
+    tab.run(a, "one")
+    tab.leave(a, {"delta": "on and on"}, "ramble")
+    assert browser.tab("chat", tab.thread, "owner-b").run(b, forwardedProps={"cancel_run": True}).ending == "success"
+    assert tab.run(b, forwardedProps={"cancel_run": True}).ending == "cancelled"
+    assert tab.run(a, "two").text == "one+two"
+    assert tab.run(b, forwardedProps={"cancel_run": True}).ending == "success"

@@ -13,7 +13,12 @@ from tests.ag_ui import flows
 server, url, descriptor = sys.argv[1:]
 environment = open_environment(url, flows.ALL)
 apps = {
-    build.__name__: create_app(build, environment=environment, owner=lambda request: request.headers.get("x-user"))
+    build.__name__: create_app(
+        build,
+        environment=environment,
+        owner=lambda request: request.headers.get("x-user"),
+        **flows.OPTIONS.get(build, {}),
+    )
     for build in flows.ALL
 }
 app = Starlette(routes=[Mount(f"/{name}", each) for name, each in apps.items()], lifespan=apps["expense"].lifespan)
