@@ -15,7 +15,7 @@ def registered_name(workflow: Workflow) -> str:
 def input_types(workflow: Workflow, protocol: ProtocolDescriptor) -> list[Any]:
     """The types that JSON input may have. A protocol leaves out the constraints that a port's own type carries."""
     if port := workflow.reflect_ports().get(workflow.start_executor_id):
-        declared = port.request_type
+        declared: Any = port.request_type
         return list(get_args(declared)) if get_origin(declared) in (Union, UnionType) else [declared]
     return list(protocol.accepts)
 

@@ -1,14 +1,14 @@
 """What a request means for a thread as it stands. There is no I/O here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
-from ag_ui.core import Message, UserMessage
+from ag_ui.core import Message, ResumeEntry, UserMessage
 
 from agent_workflows import CheckpointInfo, ExternalResponse
 from agent_workflows.ag_ui._attachments import recorded
 from agent_workflows.ag_ui._client_tools import results_in, turn_options
-from agent_workflows.ag_ui._errors import RefusedError
+from agent_workflows.ag_ui._errors import RefusedError, not_found, too_late
 from agent_workflows.ag_ui._going_back import (
     RetryFirst,
     rest_before,
@@ -19,6 +19,7 @@ from agent_workflows.ag_ui._going_back import (
 from agent_workflows.ag_ui._input import InputConverter
 from agent_workflows.ag_ui._interrupts import answer_messages, responses_for
 from agent_workflows.ag_ui._marker import Accepted, Json, Kind, digest_of
+from agent_workflows.ag_ui._questions import Questions
 from agent_workflows.ag_ui._request import RunRequest
 from agent_workflows.ag_ui._rights import ClientRights
 from agent_workflows.ag_ui._shared_state import changes_in
@@ -34,6 +35,8 @@ class Submission:
     messages: Sequence[object] = ()
     responses: Sequence[ExternalResponse] = ()
     back_to: RestPoint | None = None
+    at: CheckpointInfo | None = None
+    """The pause that a resume was given at. The session says whether an earlier one is still good."""
 
 
 class PrunedError(RefusedError):
@@ -49,10 +52,12 @@ def decide(
             return None
         return Submission(_accepted("stop", request, state, []) | {"previous": {"type": "cancelled"}})
     decision: Submission | Turn | RetryFirst | None
-    if request.body.resume:
-        decision = _resume(request, state)
-    elif request.checkpoint_id not in (None, state.pause and state.pause.checkpoint_id):
-        raise _not_found()
+    # The official client goes on past an interrupt that has expired by cancelling it, which must not end the session.
+    resume = request.body.resume or []
+    if meant := [each for each in resume if each.status != "cancelled" or not state.is_closed(each.interrupt_id)]:
+        decision = _resume(request, meant, state)
+    elif not resume and request.checkpoint_id not in (None, state.pause and state.pause.checkpoint_id):
+        raise not_found()
     else:
         decision = _input(request, state, converter, rights)
     if isinstance(decision, Submission) and rights.state_scope and decision.accepted["kind"] != "cancel":
@@ -80,9 +85,9 @@ def _state_to_write(request: RunRequest, state: ThreadState, back_to: RestPoint 
     return again | changes_in(request.body.state, {} if starts_afresh else state.shared_state)
 
 
-def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
-    entries = {entry.interrupt_id: entry for entry in request.body.resume or ()}
-    if len(entries) != len(request.body.resume or ()):
+def _resume(request: RunRequest, resume: list[ResumeEntry], state: ThreadState) -> Submission | Turn:
+    entries = {entry.interrupt_id: entry for entry in resume}
+    if len(entries) != len(resume):
         raise RefusedError("WORKFLOW_RESUME_INVALID", "The resume names an interrupt twice.")
     digest = digest_of({id: [entry.status, entry.payload] for id, entry in entries.items()})
     earlier = [
@@ -91,8 +96,8 @@ def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
         if not entries.keys().isdisjoint(turn.accepted["interrupt_ids"])
         and request.checkpoint_id in (None, turn.accepted["checkpoint_id"])
     ]
-    pending = [each.request_id for each in state.interrupts]
-    if state.pause is None or not _means_present_pause(request, state, state.pause, earlier):
+    pending, questions = [each.request_id for each in state.interrupts], state.thread.questions
+    if state.pause is None or not _means_open_questions(request, set(entries), state, state.pause, earlier):
         unclear = request.checkpoint_id is None and not entries.keys().isdisjoint(pending)
         same = [turn for turn in earlier if turn.accepted["digest"] == digest]
         if unclear:
@@ -102,30 +107,44 @@ def _resume(request: RunRequest, state: ThreadState) -> Submission | Turn:
         if same:
             return same[-1]
         if not earlier and not unclear:
-            raise _not_found()
+            _refuse_if_closed(entries, questions)
+            raise not_found()
         message = "These interrupts have already been answered or cancelled, and that stands. Load the thread again."
         if unclear:
             message += " To answer one that was asked again, send its checkpoint_id in forwardedProps."
         raise RefusedError("WORKFLOW_RESUME_INVALID", message)
+    _refuse_if_closed(entries, questions)
     if not entries.keys() <= set(pending):
-        raise _not_found()
-    if missing := [id for id in pending if id not in entries]:
+        raise not_found()
+    others = (id for id in pending if id not in entries and not state.is_closed(id))
+    if missing := [id for id in others if not questions.came_later(id, request.checkpoint_id, entries)]:
         message = f"A resume must cover every open interrupt, and this one lacks {', '.join(map(repr, missing))}."
         raise RefusedError("WORKFLOW_RESUME_MISSING_INTERRUPT", message)
     cancels = any(entry.status == "cancelled" for entry in entries.values())
-    responses = [] if cancels else responses_for(state.interrupts, entries)
+    responses = (
+        [] if cancels else responses_for([each for each in state.interrupts if each.request_id in entries], entries)
+    )
     results, shown = results_in(request.body.messages, {} if cancels else state.client_calls)
     shown += answer_messages(responses, state.thread.call_ids())
     accepted = _accepted("cancel" if cancels else "resume", request, state, shown)
-    accepted |= {"digest": digest, "checkpoint_id": state.pause.checkpoint_id, "interrupt_ids": pending}
-    return Submission(accepted, responses=[*responses, *results])
+    at = attrs.evolve(state.pause, checkpoint_id=request.checkpoint_id or state.pause.checkpoint_id)
+    ids = [id for id in pending if cancels or id in entries]
+    accepted |= {"digest": digest, "checkpoint_id": at.checkpoint_id, "interrupt_ids": ids}
+    return Submission(accepted, responses=[*responses, *results], at=at)
 
 
-def _means_present_pause(request: RunRequest, state: ThreadState, pause: CheckpointInfo, earlier: list[Turn]) -> bool:
+def _refuse_if_closed(ids: Iterable[str], questions: Questions) -> None:
+    for id in ids:
+        if reason := questions.closed.get(id):
+            raise too_late(f"Interrupt {id!r} {'has expired' if reason == 'timed_out' else 'was withdrawn'}.")
+
+
+def _means_open_questions(
+    request: RunRequest, ids: set[str], state: ThreadState, pause: CheckpointInfo, earlier: list[Turn]
+) -> bool:
     if request.checkpoint_id is not None:
-        return request.checkpoint_id == pause.checkpoint_id
-    ids = {each.interrupt_id for each in request.body.resume or ()}
-    if not earlier and not any(map(state.thread.was_asked_again, ids)):
+        return request.checkpoint_id == pause.checkpoint_id or not earlier
+    if not earlier and not any(map(state.thread.questions.was_asked_again, ids)):
         return True
     # A handler may ask again under the same id. A client may have seen the last answer, and not the new question.
     return request.has_seen(pause.checkpoint_id) and ids <= {each.request_id for each in state.pending}
@@ -167,7 +186,7 @@ def _input(
     accepted = _accepted("input", request, state, shown) | {"digest": digest}
     if back_to is not None:
         accepted["began_at"] = back_to.checkpoint_id
-    elif state.status in (SessionStatus.NEW, SessionStatus.IDLE):
+    elif state.status in (SessionStatus.NEW, SessionStatus.IDLE, SessionStatus.SLEEPING):
         accepted["began_at"] = state.head.checkpoint_id if state.head else None
     if replaced is not None:
         accepted["rewinds_to"] = replaced.number
@@ -198,9 +217,3 @@ def _repeats_input(request: RunRequest, thread: Thread, digest: str) -> bool:
         return True
     message = "The thread has already run this input. To run it again, send a new user message with it."
     raise RefusedError("WORKFLOW_INPUT_INVALID", message)
-
-
-def _not_found() -> RefusedError:
-    # The same words whatever exists, so that nothing can be learned by trying ids.
-    message = "The thread has no such open interrupt or pause. Load the thread again."
-    return RefusedError("WORKFLOW_RESUME_NOT_FOUND", message)

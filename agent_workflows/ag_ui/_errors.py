@@ -32,6 +32,16 @@ def invalid_input(message: str) -> RefusedError:
     return RefusedError("WORKFLOW_INPUT_INVALID", message)
 
 
+def not_found() -> RefusedError:
+    # The same words whatever exists, so that nothing can be learned by trying ids.
+    message = "The thread has no such open interrupt or pause. Load the thread again."
+    return RefusedError("WORKFLOW_RESUME_NOT_FOUND", message)
+
+
+def too_late(why: str) -> RefusedError:
+    return RefusedError("WORKFLOW_RESUME_TOO_LATE", f"{why} No answer was taken. Load the thread again.")
+
+
 def is_model_failure(error: BaseException | None) -> bool:
     """By the class's name, which is all that another worker has of it."""
     if isinstance(error, BaseExceptionGroup):

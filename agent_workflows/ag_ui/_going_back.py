@@ -4,11 +4,13 @@ Usually that is where it stands. After a rewind, a stop or a failed model call i
 from there has new idempotency keys, so the way back must never cross an interrupt that was answered.
 """
 
+import datetime as dt
+
 import attrs
 from ag_ui.core import UserMessage
 
 from agent_workflows import CheckpointInfo, CheckpointManager, CheckpointNotFoundError, CheckpointView
-from agent_workflows._front_ends.views import key_of
+from agent_workflows._front_ends.views import key_of, node_of
 from agent_workflows.ag_ui._attachments import recorded
 from agent_workflows.ag_ui._errors import RefusedError
 from agent_workflows.ag_ui._request import RunRequest
@@ -57,6 +59,16 @@ def rest_before(turn: Turn, state: ThreadState) -> RestPoint:
     raise RefusedError("REWIND_REFUSED", f"{why} Load the thread again, and send a new message.")
 
 
+async def check_timers(manager: CheckpointManager, back_to: CheckpointInfo, head: CheckpointInfo) -> None:
+    """Raises `RefusedError` if a rewind would bring back a timer that may have fired."""
+    now = dt.datetime.now(dt.UTC)
+    due = [each for each in (await manager.view(back_to)).timers if dt.datetime.fromisoformat(each["due_at"]) <= now]
+    waiting = (await manager.view(head)).timers if due else []
+    if any(each not in waiting for each in due):
+        why = "A timer fell due after that message, and what it did could happen twice."
+        raise RefusedError("REWIND_REFUSED", f"{why} Load the thread again, and send a new message.")
+
+
 async def can_go_back(
     manager: CheckpointManager, state: ThreadState, session: SessionInfo, client_scope: str | None
 ) -> bool:
@@ -70,7 +82,7 @@ async def can_go_back(
         )
     except CheckpointNotFoundError:  # It was pruned.
         return False
-    executors = [key_of(*path) for path, number in state.thread.other_work_at.items() if number > rest.number]
+    executors = {key_of(*path) for path, number in state.thread.other_work_at.items() if number > rest.number}
     if state.was_stopped or not executors or session.head is None:
         return True
 
@@ -78,7 +90,8 @@ async def can_go_back(
     def records(view: CheckpointView | None) -> list[object]:
         shared, own, fields = (view.shared_state, view.state, view.fields) if view else ({}, {}, {})
         scopes = {name: each for name, each in shared.items() if name != key_of(client_scope or "")}
-        return [scopes, *((own.get(each) or None, fields.get(each) or None) for each in executors)]
+        kept = ({key: row for key, row in part.items() if row and node_of(key) in executors} for part in (own, fields))
+        return [scopes, *kept]
 
     return records(then) == records(await manager.view(session.head))
 

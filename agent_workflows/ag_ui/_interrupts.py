@@ -65,6 +65,8 @@ def _interrupt(request: ExternalRequest, checkpoint_id: str, call_id: str | None
         "responseSchema": schema,
         "metadata": {"agent_framework": about},
     }
+    if request.expires_at is not None:
+        interrupt["expiresAt"] = request.expires_at.isoformat()
     data = request.data
     if call is not None:
         data = about["function_call"] = {"call_id": call_id or call.call_id, "name": call.name}

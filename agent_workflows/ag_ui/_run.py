@@ -18,6 +18,7 @@ from agent_workflows import (
     ExternalRequest,
     ExternalResponse,
     RequestAlreadyAnsweredError,
+    RequestClosedError,
     RunEndedError,
     RunStateError,
     StaleCheckpointError,
@@ -30,8 +31,8 @@ from agent_workflows._front_ends.questions import read_open_questions
 from agent_workflows._front_ends.workflows import registered_name
 from agent_workflows.ag_ui._cache import ThreadCache, prefix_of
 from agent_workflows.ag_ui._decision import PrunedError, Submission, decide
-from agent_workflows.ag_ui._errors import RefusedError, describe, error_event
-from agent_workflows.ag_ui._going_back import RetryFirst, can_go_back
+from agent_workflows.ag_ui._errors import RefusedError, describe, error_event, not_found, too_late
+from agent_workflows.ag_ui._going_back import RetryFirst, can_go_back, check_timers
 from agent_workflows.ag_ui._input import InputConverter
 from agent_workflows.ag_ui._marker import AgUiRequestEvent, Ending
 from agent_workflows.ag_ui._request import RunRequest
@@ -114,7 +115,7 @@ class RunServer:
         for _ in range(_MAX_TRIES):
             if (state := await self._read_thread()) is None:
                 continue
-            thread = state.thread
+            thread, has_news = state.thread, state.thread.has_news
             try:
                 decision = decide(self._request, state, await self._service.converter(), self._service.rights)
             except PrunedError:
@@ -143,8 +144,9 @@ class RunServer:
                 continue
             else:
                 thread = accepted
-            if self._request.body.resume or retried or (isinstance(decision, Submission) and decision.responses):
-                # This shows the answers, and takes away what a replay would otherwise append to.
+            answers = self._request.body.resume or (isinstance(decision, Submission) and decision.responses)
+            if answers or retried or (has_news and isinstance(decision, Submission)):
+                # This shows the answers and the news, and takes away what a replay would otherwise append to.
                 await self._stream.write([thread.transcript.snapshot()])
             return self._last_events(thread, await self._follow(thread))
         raise RefusedError("THREAD_BUSY", "The thread keeps changing. Send the request again.")
@@ -181,6 +183,9 @@ class RunServer:
             await self._environment.cancel(self._id, events=[AgUiRequestEvent(submission.accepted)])
 
     async def _state_of(self, session: SessionInfo, thread: Thread) -> ThreadState | None:
+        if session.status is SessionStatus.RUNNING and self._request.body.resume and thread.questions.last_pause:
+            pending = (await read_open_questions(self._environment, self._workflow, session)).requests
+            return ThreadState(thread, session.status, CheckpointInfo(self._id, thread.questions.last_pause), pending)
         if session.status is not SessionStatus.PAUSED:
             return ThreadState(thread, session.status)
         questions = await read_open_questions(self._environment, self._workflow, session)
@@ -195,23 +200,30 @@ class RunServer:
         restore: CheckpointInfo | Literal["start"] | None = None
         if (rest := submission.back_to) is not None:
             restore = "start" if rest.checkpoint_id is None else CheckpointInfo(self._id, rest.checkpoint_id)
+        at = None if restore else submission.at or state.pause
         try:
+            if "rewinds_to" in submission.accepted and isinstance(restore, CheckpointInfo) and state.head:
+                await check_timers(self._environment.checkpoint_manager, restore, state.head)
             with anyio.CancelScope(shield=True):  # a worker is woken after the write, even if the reader has left
                 if submission.accepted["kind"] == "cancel":
-                    await self._environment.cancel(self._id, at=state.pause, events=[marker], if_last=thread.cursor)
+                    await self._environment.cancel(self._id, at=at, events=[marker], if_last=thread.cursor)
                 else:
                     await self._environment.submit(
                         self._workflow,
                         self._id,
                         messages=submission.messages,
                         responses=submission.responses,
-                        at=None if restore else state.pause,
+                        at=at,
                         events=[marker],
                         if_last=thread.cursor,
                         restore=restore,
                         state={scope: changes} if scope and changes else None,
                     )
-        except _OVERTAKEN:
+        except RequestClosedError as error:
+            raise too_late(str(error)) from None
+        except _OVERTAKEN as error:
+            if isinstance(error, StaleCheckpointError) and (at != state.pause or state.status is SessionStatus.RUNNING):
+                raise not_found() from None  # More than timers have moved the session since that pause.
             return None
         except CheckpointNotFoundError:
             if "rewinds_to" not in submission.accepted:
@@ -288,7 +300,7 @@ class RunServer:
         if ending["type"] == "halted":
             events.append(CustomEvent(name="workflow_halted", value={}))
             ending = {"type": "success"}
-        if again := [each for each in ending.get("interrupts", ()) if thread.was_asked_again(each["id"])]:
+        if again := [each for each in ending.get("interrupts", ()) if thread.questions.was_asked_again(each["id"])]:
             # It goes out in one write with the interrupts, so a history that holds it has seen these very questions.
             events.append(thread.transcript.snapshot(again[0]["metadata"]["agent_framework"]["checkpoint_id"]))
         result = thread.result if ending["type"] == "success" else None

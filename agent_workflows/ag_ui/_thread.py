@@ -18,6 +18,7 @@ from agent_workflows import (
     ExecutorInvokedEvent,
     ExternalRequest,
     ExternalResponse,
+    RequestClosedEvent,
     RequestInfoEvent,
     SuperStepCompletedEvent,
     SuperStepEvent,
@@ -27,9 +28,10 @@ from agent_workflows import (
 )
 from agent_workflows._front_ends.answers import ToolResult, answer_type, call_of
 from agent_workflows._json_values import JsonValueError, to_json
-from agent_workflows._voided_work import ExecutorPath, VoidableWork, path_of
+from agent_workflows._voided_work import Emitter, ExecutorPath, VoidableWork, emitter_of, path_of
 from agent_workflows.ag_ui._errors import describe, is_model_failure
 from agent_workflows.ag_ui._marker import Accepted, AgUiRequestEvent
+from agent_workflows.ag_ui._questions import Questions
 from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
 from agent_workflows.ag_ui._transcript import Transcript
 from agent_workflows.agents import (
@@ -52,8 +54,8 @@ class _Call:
 
     id: str
     message_id: str
-    # Empty for a call that is known only from its request.
-    path: ExecutorPath
+    # None for a call that is known only from its request.
+    emitter: Emitter | None
     content: FunctionCallContent
     request_id: str | None = None
     result_id: str | None = None
@@ -91,20 +93,20 @@ class Thread:
         self.error: str | None = None
         self.model_failed = False
         self.rest: RestPoint | None = None
-        # Those that were cancelled are left out.
-        self.interrupts_asked_at: list[int] = []
+        self._is_at_rest = False
+        # Whether it has worked since its last run ended, for a timer or an operator, with no client to hear of it.
+        self.has_news = False
+        self.questions = Questions()
         # Where each executor last handled something other than an agent's messages.
         self.other_work_at: dict[ExecutorPath, int] = {}
         self._calls: dict[str, _Call] = {}
-        # For each request id, where it was first and second asked.
-        self._asked: dict[str, tuple[int, ...]] = {}
         # The agents' own message ids, and where each was first shown.
         self._shown: dict[str, int] = {}
         # Of the open superstep: running handlers, the message that each stream goes to, and who said it.
-        self._steps: set[ExecutorPath] = set()
+        self._steps: set[Emitter] = set()
         # An id may hold a dot, so two executors can have one name, which must not be open twice.
-        self._step_names: dict[str, ExecutorPath] = {}
-        self._streams: dict[tuple[ExecutorPath, str | None], str] = {}
+        self._step_names: dict[str, Emitter] = {}
+        self._streams: dict[tuple[Emitter, str | None], str] = {}
         self._voidable = VoidableWork[str]()
         if self.pruned:
             note = "The earlier messages of this thread are no longer kept."
@@ -112,7 +114,7 @@ class Thread:
 
     def copy(self) -> "Thread":
         other = copy.copy(self)
-        changeable = (dict, list, set, Transcript, VoidableWork)
+        changeable = (dict, list, set, Questions, Transcript, VoidableWork)
         vars(other).update({name: each.copy() for name, each in vars(self).items() if isinstance(each, changeable)})
         return other
 
@@ -122,16 +124,11 @@ class Thread:
         other.cursor, other.pruned, other.transcript = turn.number, self.pruned, self.transcript.copy(turn.number)
         other.turns = [each for each in self.turns if each.number <= turn.number]
         other.recorded_size, other.rest = self.recorded_size, turn.rest
-        other.interrupts_asked_at = [number for number in self.interrupts_asked_at if number <= turn.number]
+        other.questions = self.questions.as_of(turn.number)
         other.other_work_at = dict(self.other_work_at)
         other._calls = {call.id: call for call in turn.calls}
         other._shown = {id: number for id, number in self._shown.items() if number < turn.number}
-        other._asked = {id: tuple(n for n in numbers if n <= turn.number) for id, numbers in self._asked.items()}
         return other
-
-    def was_asked_again(self, request_id: str) -> bool:
-        """If so, the id alone does not say which question an answer is for."""
-        return len(self._asked.get(request_id, ())) > 1
 
     def call_ids(self) -> dict[str, str]:
         """The tool call that each request is about."""
@@ -163,8 +160,13 @@ class Thread:
         elif isinstance(event, SuperStepEvent):
             yield from self._end_superstep()
             done = event.completion_info if isinstance(event, SuperStepCompletedEvent) else None
-            if done and done.checkpoint and not (done.has_pending_messages or done.has_pending_requests):
-                self.rest = RestPoint(self.cursor, done.checkpoint.checkpoint_id)
+            self.has_news |= self._is_at_rest
+            self._is_at_rest = done is not None and not done.has_pending_messages
+            if done and done.checkpoint and self._is_at_rest:
+                if done.has_pending_requests:
+                    self.questions.pause(self.cursor, done.checkpoint.checkpoint_id)
+                else:
+                    self.rest = RestPoint(self.cursor, done.checkpoint.checkpoint_id)
         elif isinstance(event, WorkflowErrorEvent):
             self.model_failed = is_model_failure(event.exception)
             self.error = None if event.exception is None else describe(event.exception)
@@ -172,17 +174,16 @@ class Thread:
         elif isinstance(event, ExecutorInvokedEvent):
             if not _is_between_agents(event.data):
                 self.other_work_at[path_of(event)] = self.cursor
-            yield from self._begin_step(path_of(event))
+            yield from self._begin_step(emitter_of(event))
         elif isinstance(event, ExecutorCompletedEvent | ExecutorFailedEvent):
-            yield from self._end_step(path_of(event))
+            yield from self._end_step(emitter_of(event))
         elif isinstance(event, DeliveryRetriedEvent):
             yield from self._take_back(event, void)
         elif isinstance(event, RequestInfoEvent):
-            id = event.request.request_id
-            self._asked[id] = (*self._asked.get(id, ()), self.cursor)[:2]
-            if not self.is_client_call(event.request):
-                self.interrupts_asked_at.append(self.cursor)
+            self.questions.ask(self.cursor, event.request.request_id, not self.is_client_call(event.request))
             yield from self._ask(event.request)
+        elif isinstance(event, RequestClosedEvent):
+            self.questions.closed[event.request.request_id] = event.reason
         elif isinstance(event, WorkflowOutputEvent):
             yield from self._output(event)
 
@@ -197,35 +198,32 @@ class Thread:
             self.rest = RestPoint(self.cursor, accepted["began_at"])
         elif accepted["previous"]["type"] == "cancelled" and accepted["kind"] == "input":
             self.rest = RestPoint(self.cursor, None)
-        # Any request but a resume drops the interrupts that were open, unanswered.
-        if accepted["kind"] != "resume" and (dropped := len(accepted["previous"].get("interrupts", ()))):
-            del self.interrupts_asked_at[-dropped:]
+        self.questions.accept(self.cursor, accepted)
         for message in accepted["messages"]:
             self.transcript.add(self.cursor, {"id": self._new_id(), **message})
             self._calls.pop(message.get("toolCallId", ""), None)
-        for id in accepted["interrupt_ids"]:  # the question itself may have been pruned
-            self._asked.setdefault(id, (self.cursor,))
         if accepted["kind"] != "resume":
             self._calls = {}
         self.turns.append(Turn(self.cursor, accepted, tuple(self._calls.values()), self.rest))
         self.recorded_size += len(as_bytes([accepted["previous"], accepted.get("state")])) + 512
         self.result = self.error = None
+        self._is_at_rest = self.has_news = False
 
     # Steps
 
-    def _begin_step(self, path: ExecutorPath) -> Iterator[BaseEvent]:
-        if (name := ".".join(path)) not in self._step_names:
-            self._step_names[name] = path
+    def _begin_step(self, emitter: Emitter) -> Iterator[BaseEvent]:
+        if (name := emitter.name(".")) not in self._step_names:
+            self._step_names[name] = emitter
             yield StepStartedEvent(step_name=name)
-        self._steps.add(path)
+        self._steps.add(emitter)
 
-    def _end_step(self, path: ExecutorPath) -> Iterator[BaseEvent]:
-        if path in self._steps:
-            self._steps.remove(path)
-            yield from self.transcript.close(*self._voidable.items_of(path))
+    def _end_step(self, emitter: Emitter) -> Iterator[BaseEvent]:
+        if emitter in self._steps:
+            self._steps.remove(emitter)
+            yield from self.transcript.close(*self._voidable.work_of(emitter))
             # What its next handler says is another message, so that a retry of that one voids no more than its own.
-            self._streams = {key: id for key, id in self._streams.items() if key[0] != path}
-            if self._step_names.get(name := ".".join(path)) == path:
+            self._streams = {key: id for key, id in self._streams.items() if key[0] != emitter}
+            if self._step_names.get(name := emitter.name(".")) == emitter:
                 del self._step_names[name]
                 yield StepFinishedEvent(step_name=name)
 
@@ -249,7 +247,7 @@ class Thread:
             if call.message_id not in void
         }
         if event.data is None:
-            yield from self._end_step(path_of(event))
+            yield from self._end_step(emitter_of(event))
         if void:
             yield self.transcript.snapshot()
 
@@ -280,8 +278,8 @@ class Thread:
     def _show(
         self, event: WorkflowOutputEvent, said: AgentResponseUpdate | ChatMessage, live: bool
     ) -> Iterator[BaseEvent]:
-        path = path_of(event)
-        key = (path, said.message_id)
+        emitter = emitter_of(event)
+        key = (emitter, said.message_id)
         if said.message_id and said.contents:
             self._shown.setdefault(said.message_id, self.cursor)
         id = self._streams.get(key) if live else None
@@ -292,7 +290,7 @@ class Thread:
                 id = None
                 yield from self._answer(event, content, live)
             elif isinstance(content, ToolApprovalRequestContent):
-                if call := self._open_call(path, content.tool_call.call_id):
+                if call := self._open_call(emitter, content.tool_call.call_id):
                     self._calls[call.id] = attrs.evolve(call, request_id=content.request_id)
             elif isinstance(content, FunctionCallContent) or (isinstance(content, TextContent) and content.text):
                 if id is None:
@@ -303,7 +301,7 @@ class Thread:
                 if isinstance(content, TextContent):
                     yield from self.transcript.say(self.cursor, id, said.author_name, content.text)
                 else:
-                    yield from self._call(_Call(self._call_id(content), id, path, content))
+                    yield from self._call(_Call(self._call_id(content), id, emitter, content))
         if not live:
             yield from self.transcript.close(id or "")
 
@@ -317,12 +315,14 @@ class Thread:
         content = call.content
         return self.transcript.call(self.cursor, call.message_id, call.id, content.name, content.arguments_json)
 
-    def _open_call(self, path: ExecutorPath, call_id: str) -> _Call | None:
+    def _open_call(self, emitter: Emitter, call_id: str) -> _Call | None:
         calls = (call for call in reversed(self._calls.values()) if call.result_id is None)
-        return next((call for call in calls if call.content.call_id == call_id and call.path in (path, ())), None)
+        return next(
+            (call for call in calls if call.content.call_id == call_id and call.emitter in (emitter, None)), None
+        )
 
     def _answer(self, event: WorkflowOutputEvent, content: FunctionResultContent, live: bool) -> Iterator[BaseEvent]:
-        if call := self._open_call(path_of(event), content.call_id):
+        if call := self._open_call(emitter_of(event), content.call_id):
             id = self._new_id()
             self._calls[call.id] = attrs.evolve(call, result_id=id)
             if live:
@@ -338,7 +338,7 @@ class Thread:
         if call := next((each for each in alike if each.request_id is None), None):
             self._calls[call.id] = attrs.evolve(call, request_id=id)
         else:
-            yield from self._call(_Call(self._call_id(content), self._new_id(), (), content, id))
+            yield from self._call(_Call(self._call_id(content), self._new_id(), None, content, id))
 
 
 def custom_event(name: str, value: object) -> CustomEvent:

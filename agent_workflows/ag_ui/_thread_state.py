@@ -1,5 +1,6 @@
 """A thread and its session, as of one sequence number."""
 
+import datetime as dt
 from collections.abc import Sequence
 
 import attrs
@@ -24,11 +25,13 @@ class ThreadState:
     thread: Thread
     status: SessionStatus
     pause: CheckpointInfo | None = None
+    """While the session works for a timer, a resume is judged by the pause that it left."""
     pending: Sequence[ExternalRequest] = ()
     head: CheckpointInfo | None = None
     shared_state: Json = attrs.field(factory=dict)
     can_go_back: bool = False
     """Whether a turn that failed or was stopped can be dropped, by going back to the thread's last rest."""
+    read_at: dt.datetime = attrs.field(factory=lambda: dt.datetime.now(dt.UTC))
 
     @property
     def interrupts(self) -> list[ExternalRequest]:
@@ -49,9 +52,14 @@ class ThreadState:
         turns = self.thread.turns
         return self.status is SessionStatus.CANCELLED and bool(turns) and turns[-1].accepted["kind"] == "stop"
 
+    def is_closed(self, request_id: str) -> bool:
+        """Whether it was withdrawn or has expired, though no worker may have noticed yet."""
+        deadline = next((each.expires_at for each in self.pending if each.request_id == request_id), None)
+        return request_id in self.thread.questions.closed or (deadline is not None and deadline <= self.read_at)
+
     def answered_since(self, number: int) -> bool:
         """An operator's answer leaves no mark in the log, so an interrupt that is no longer open counts as answered."""
-        return sum(asked > number for asked in self.thread.interrupts_asked_at) > len(self.interrupts)
+        return self.thread.questions.interrupts_since(number) > len(self.interrupts)
 
     def ending(self) -> Ending:
         if self.pause is None:

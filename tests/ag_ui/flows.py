@@ -1,5 +1,6 @@
 """The workflows under test. They keep their ledger and gates in a directory, so that processes share them."""
 
+import contextlib
 import os
 import threading
 from pathlib import Path
@@ -270,10 +271,11 @@ SET_THEME = {
 
 class Stalling(ScriptedChatClient):
     async def get_streaming_response(self, messages, options=None):
-        async for update in super().get_streaming_response(messages, options):
-            yield update
-            if update.text == "on and on":
-                await anyio.sleep_forever()
+        async with contextlib.aclosing(super().get_streaming_response(messages, options)) as updates:
+            async for update in updates:
+                yield update
+                if update.text == "on and on":
+                    await anyio.sleep_forever()
 
 
 def chat():

@@ -51,8 +51,9 @@ def test_a_pause_resumes_on_the_other_worker_on_temporal(browser, temporal_url, 
 
 
 @pytest.mark.parametrize("pinned", [True, False], ids=["with checkpoint id", "without"])
-def test_fifty_double_clicks_pay_fifty_times(browser, a, b, pinned):
-    tabs = {unique(): browser.tab("expense") for _ in range(50)}
+@pytest.mark.parametrize("threads", [10, pytest.param(50, marks=pytest.mark.slow)])
+def test_each_double_click_pays_once(browser, a, b, pinned, threads):
+    tabs = {unique(): browser.tab("expense") for _ in range(threads)}
     pauses = browser.together(*(tab.prepare(a, item) for item, tab in tabs.items()))
     clicks = [
         tab.duplicate().prepare(worker, **pause.answer(YES, pinned=pinned))
@@ -63,7 +64,7 @@ def test_fifty_double_clicks_pay_fifty_times(browser, a, b, pinned):
     assert [(each.ending, each.text) for each in streams] == [
         ("success", f"paid {item}") for item in tabs for _ in "ab"
     ]
-    assert [payments(item) for item in tabs] == [1] * 50
+    assert [payments(item) for item in tabs] == [1] * threads
 
 
 def test_of_two_different_answers_at_once_exactly_one_stands(browser, a, b):
@@ -309,7 +310,8 @@ def test_a_run_whose_worker_is_killed_in_mid_sentence_finishes_on_the_other(brow
     assert said(tab.messages) == [("user", gate), ("assistant", "half done")]
 
 
-def test_200_threads_finish_while_a_reader_on_each_worker_is_stalled(browser, both):
+@pytest.mark.parametrize("threads", [20, pytest.param(200, marks=pytest.mark.slow)])
+def test_many_threads_finish_while_a_reader_on_each_worker_is_stalled(browser, both, threads):
     flows.shared_file(flood := unique()).touch()
     with socket.socket() as first, socket.socket() as second:
         for reader, worker in zip((first, second), both, strict=True):
@@ -320,7 +322,7 @@ def test_200_threads_finish_while_a_reader_on_each_worker_is_stalled(browser, bo
             reader.sendall(f"POST /flood/ HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
         while payments(flood) < 2:
             time.sleep(0.02)
-        tabs = [(unique(), browser.tab("expense"), number % 3 > 0) for number in range(200)]
+        tabs = [(unique(), browser.tab("expense"), number % 3 > 0) for number in range(threads)]
         pauses = browser.together(*(tab.prepare(both[n % 2], item) for n, (item, tab, _) in enumerate(tabs)))
         resumes = [
             tab.prepare(both[1 - n % 2], **pauses[n].answer({"approved": yes})) for n, (_, tab, yes) in enumerate(tabs)
