@@ -8,7 +8,7 @@ import click
 
 from agent_workflows import CheckpointCorruptError, CheckpointStoreError, WorkflowError
 from agent_workflows._cli import declarative, options, terminal
-from agent_workflows._cli.commands import history, maintain, read, run, serve
+from agent_workflows._cli.commands import change, history, lists, maintain, read, run, serve
 from agent_workflows._cli.exits import Exit, LostTrackError, first_in, in_brief
 from agent_workflows._cli.loading import WORKFLOW_VARIABLE, load
 from agent_workflows.durable import ServerUnreachableError
@@ -34,9 +34,18 @@ def graph(reference: str | None, notation: str, as_json: bool) -> None:
 
 _SECTIONS = {
     "Run": [run.run, serve.worker, serve.serve],
-    "Look": [read.sessions, read.show, history.history, read.diff, graph, declarative.check, serve.inspect],
-    "Mend": [run.respond, run.retry, run.restore, run.attach, maintain.cancel],
-    "Maintain": [maintain.prune, maintain.verify],
+    "Look": [
+        lists.sessions,
+        lists.requests,
+        read.show,
+        history.history,
+        read.diff,
+        graph,
+        declarative.check,
+        serve.inspect,
+    ],
+    "Mend": [run.respond, run.retry, run.restore, run.attach, change.edit, maintain.cancel],
+    "Maintain": [change.migrate, change.move, maintain.prune, maintain.delete, maintain.verify],
 }
 
 
@@ -58,7 +67,7 @@ class _Group(click.Group):
     cls=_Group,
     commands=[each for commands in _SECTIONS.values() for each in commands],
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit codes: 0 finished, 1 failed, 2 refused, 3 paused, 4 cancelled, 5 trouble.",
+    epilog="Exit codes: 0 finished, 1 failed, 2 refused, 3 waiting, 4 cancelled, 5 trouble.",
 )
 @click.version_option(package_name="agent-workflows-anyio")
 def cli() -> None:

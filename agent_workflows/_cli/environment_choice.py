@@ -5,20 +5,22 @@ import difflib
 import shlex
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import attrs
 
-from agent_workflows import CheckpointInfo, open_environment
+from agent_workflows import CheckpointInfo
+from agent_workflows._cli import terminal
 from agent_workflows._cli.exits import UserError
-from agent_workflows._cli.loading import Loaded
-from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
+from agent_workflows._cli.loading import Loaded, open_services
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus, open_durable_environment
 
 ENVIRONMENT_VARIABLE = "AGENT_WORKFLOWS_ENVIRONMENT"
 DEFAULT_ENVIRONMENT = "sqlite:///agent-workflows.db"
-SHORT_ID = 8
 _IN_MEMORY = "sqlite:///:memory:"
 _MIN_PREFIX = 4
+_MAX_GUESSES = 5000
 
 
 @attrs.frozen
@@ -38,20 +40,24 @@ class EnvironmentChoice:
     def is_in_memory(self) -> bool:
         return self.durable_url.partition("?")[0] == _IN_MEMORY
 
-    def environment(
-        self, workflows: Sequence[Loaded] = (), *, worker: bool = False, create: bool = False
-    ) -> DurableExecutionEnvironment:
-        """Not yet entered. Only with `create` may entering it make a database file."""
-        environment = open_environment(self.durable_url, [each.factory for each in workflows], worker=worker)
-        assert isinstance(environment, DurableExecutionEnvironment)
-        if not create:
-            self._check_exists()
-        return environment if self.owner is None else environment.for_owner(self.owner)
+    @contextlib.asynccontextmanager
+    async def prepared(
+        self, *workflows: Loaded, worker: bool = False, create: bool = False, services: str | None = None
+    ) -> AsyncIterator[DurableExecutionEnvironment]:
+        """Not yet entered, though its services are. Only with `create` may entering it make a database file."""
+        async with open_services(services) as opened:
+            factories = [each.factory for each in workflows]
+            environment = open_durable_environment(self.durable_url, factories, worker=worker, services=opened)
+            if not create:
+                self._check_exists()
+            yield environment if self.owner is None else environment.for_owner(self.owner)
 
     @contextlib.asynccontextmanager
-    async def open(self, *workflows: Loaded, create: bool = False) -> AsyncIterator[DurableExecutionEnvironment]:
+    async def open(
+        self, *workflows: Loaded, create: bool = False, services: str | None = None
+    ) -> AsyncIterator[DurableExecutionEnvironment]:
         """Entered without a worker, so that it takes up nobody's sessions."""
-        async with self.environment(workflows, create=create) as environment:
+        async with self.prepared(*workflows, create=create, services=services) as environment, environment:
             yield environment
 
     def _check_exists(self) -> None:
@@ -78,14 +84,56 @@ class EnvironmentChoice:
         """Only a whole id will do: `order-1` must never act on `order-12`."""
         if session := await environment.get_session(session_id):
             return session
-        known = await environment.list_sessions(all_owners=self.owner is None)
+        known = await environment.list_sessions(all_owners=self.owner is None, limit=_MAX_GUESSES, newest_first=True)
         if owners := [each.owner for each in known if each.session_id == session_id and each.owner]:
             options = " or ".join(f"--owner {shlex.quote(owner)}" for owner in owners[:5])
             raise UserError(f"Session {session_id!r} has an owner. Add {options}.")
-        close = difflib.get_close_matches(session_id, [each.session_id for each in known[-5000:]], n=1, cutoff=0.8)
+        close = difflib.get_close_matches(session_id, [each.session_id for each in known], n=1, cutoff=0.8)
         whose = "" if self.owner is None else f" of owner {self.owner!r}"
         advice = f"Did you mean {close[0]!r}?" if close else "List them with: agent-workflows sessions --all-owners"
         raise UserError(f"There is no session {session_id!r}{whose}. {advice}")
+
+    async def session_of(self, environment: DurableExecutionEnvironment, session_id: str, code: Loaded) -> SessionInfo:
+        session = await self.session(environment, session_id)
+        if session.workflow_name != code.name:
+            raise UserError(
+                f"Session {session_id!r} belongs to workflow {session.workflow_name!r}, not {code.name!r}. "
+                "Name its factory with --workflow."
+            )
+        return session
+
+    async def sessions(
+        self, environment: DurableExecutionEnvironment, session_ids: Sequence[str], all_owners: bool
+    ) -> list[SessionInfo]:
+        """Those that are named, or else all."""
+        if session_ids and all_owners:
+            raise UserError("Name sessions, with their --owner, or give --all-owners, but not both.")
+        if session_ids:
+            return [await self.session(environment, each) for each in dict.fromkeys(session_ids)]
+        await self.warn_of_other_owners(environment, all_owners, "Left out")
+        return await environment.list_sessions(all_owners=all_owners)
+
+    async def warn_of_other_owners(
+        self,
+        environment: DurableExecutionEnvironment,
+        all_owners: bool,
+        fate: str,
+        statuses: Sequence[SessionStatus] = (),
+        **filters: Any,
+    ) -> int:
+        """Who names no owner may not know that sessions have them. Returns how many such sessions there are."""
+        if all_owners or self.owner is not None:
+            return 0
+        everyone, own = [await environment.count_sessions(all_owners=each, **filters) for each in (True, False)]
+        if others := max(0, sum(everyone.get(each, 0) - own.get(each, 0) for each in statuses or SessionStatus)):
+            terminal.say(f"{fate}: {terminal.count(others, 'session')} with an owner. Add --all-owners.", "yellow")
+        return others
+
+
+def short_id(checkpoint: CheckpointInfo) -> str:
+    """The start of an id that is random throughout. Any other may share its start with its neighbours."""
+    id = checkpoint.checkpoint_id
+    return id[:8] if id.isalnum() else id
 
 
 def for_session(

@@ -14,6 +14,7 @@ from agent_workflows import (
     ExternalResponse,
     InvalidResponseError,
     RequestAlreadyAnsweredError,
+    RequestClosedError,
     RunEndedError,
     StaleCheckpointError,
     StreamingRun,
@@ -40,6 +41,7 @@ class Follower:
     choice: EnvironmentChoice
     loaded: Loaded
     workflow_words: list[str]
+    services: str | None
     detach: bool
     no_worker: bool
     no_prompt: bool
@@ -59,7 +61,9 @@ class Follower:
             import_event_classes()
         progress = Progress(self.loaded.workflow.reflect_ports(), quiet=self.quiet, as_json=self.as_json)
         with terminal.prints_aside(self.as_json):
-            async with self.choice.open(self.loaded, create=create) as environment, await begin(environment) as run:
+            services = None if self.detach or self.no_worker else self.services
+            opening = self.choice.open(self.loaded, create=create, services=services)
+            async with opening as environment, await begin(environment) as run:
                 with _after_storing(session_id):
                     signals = [] if self.detach else await self._see_through(environment, run, progress)
                     await run.get_status()
@@ -112,6 +116,8 @@ class Follower:
             return False
         try:
             await run.send_response(response, at=pause)
+        except RequestClosedError as error:
+            terminal.say(f"Your answer was not used. {error}", "yellow")
         except (StaleCheckpointError, RequestAlreadyAnsweredError, RunEndedError):
             terminal.say("The session moved on while you were asked, so your answer was not used.", "yellow")
         return True

@@ -1,15 +1,16 @@
-"""Finds the workflow that `module:factory`, `file.py:factory` or `flow.yaml` names."""
+"""Finds the workflow that `module:factory`, `file.py:factory` or `flow.yaml` names, and the services for it."""
 
+import contextlib
 import importlib
 import importlib.util
 import inspect
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent_workflows import Workflow
 from agent_workflows._cli import declarative
@@ -18,6 +19,7 @@ from agent_workflows._cli.terminal import prints_aside
 from agent_workflows._front_ends.workflows import registered_name
 
 WORKFLOW_VARIABLE = "AGENT_WORKFLOWS_WORKFLOW"
+SERVICES_VARIABLE = "AGENT_WORKFLOWS_SERVICES"
 
 
 class Loaded(NamedTuple):
@@ -38,25 +40,48 @@ def load(reference: str | None, *, to_run: bool = True) -> Loaded:
     if declarative.is_definition(reference):
         defined = declarative.build(reference, to_run=to_run)
         return Loaded(lambda: defined, defined)
-    source, _, name = reference.rpartition(":")
-    if not source or not name.isidentifier():
-        source, name = reference.removesuffix(":"), ""
-    try:
-        with prints_aside():
-            module = _from_file(Path(source)) if re.search(r"\.py$|[/\\]", source) else _from_name(source)
-            factory = _factory(module, source, name)
-            workflow = factory()
-    except UserError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise UserError(f"{reference} could not be loaded. {in_brief(error)}") from error
+    with _loading(reference):
+        factory = _factory(reference, "builds a workflow")
+        workflow = factory()
     if not isinstance(workflow, Workflow):
         raise UserError(f"{reference} returned {type(workflow).__name__}. It must return the builder's build().")
     return Loaded(factory, workflow)
 
 
-def _factory(module: ModuleType, source: str, name: str) -> Callable[[], Workflow]:
-    factory: Callable[[], Workflow] | None = getattr(module, name, None)
+@contextlib.asynccontextmanager
+async def open_services(reference: str | None) -> AsyncIterator[Mapping[Any, object] | None]:
+    """What `--services` names, which is entered on the loop that handlers run on."""
+    if not reference:
+        yield None
+        return
+    wanted = "returns an async context manager, which yields the services by class"
+    async with contextlib.AsyncExitStack() as stack:
+        with _loading(reference):
+            manager = _factory(reference, wanted)()
+            is_manager = isinstance(manager, contextlib.AbstractAsyncContextManager)
+            services = await stack.enter_async_context(manager) if is_manager else None
+        if not isinstance(services, Mapping):
+            raise UserError(f"{reference} must be a function that {wanted}. Use @contextlib.asynccontextmanager.")
+        yield services
+
+
+@contextlib.contextmanager
+def _loading(reference: str) -> Iterator[None]:
+    try:
+        with prints_aside():
+            yield
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UserError(f"{reference} could not be loaded. {in_brief(error)}") from error
+
+
+def _factory(reference: str, purpose: str) -> Callable[[], Any]:
+    source, _, name = reference.rpartition(":")
+    if not source or not name.isidentifier():
+        source, name = reference.removesuffix(":"), ""
+    module = _from_file(Path(source)) if re.search(r"\.py$|[/\\]", source) else _from_name(source)
+    factory: Callable[[], Any] | None = getattr(module, name, None)
     if factory is None:
         functions = [
             key
@@ -66,7 +91,7 @@ def _factory(module: ModuleType, source: str, name: str) -> Callable[[], Workflo
         problem = f"{source} has no {name!r}." if name else f"Name the function too, as {source}:factory."
         raise UserError(f"{problem} Its functions without arguments: {', '.join(functions) or 'none'}.")
     if not _builds(factory):
-        raise UserError(f"{source}:{name} must be a plain function that takes no arguments and builds a workflow.")
+        raise UserError(f"{source}:{name} must be a plain function that takes no arguments and {purpose}.")
     return factory
 
 

@@ -1,7 +1,9 @@
 """The options that several commands share."""
 
+import datetime as dt
 import functools
 import os
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -11,10 +13,12 @@ from click.core import ParameterSource
 
 from agent_workflows._cli.environment_choice import DEFAULT_ENVIRONMENT, ENVIRONMENT_VARIABLE, EnvironmentChoice
 from agent_workflows._cli.exits import UserError
-from agent_workflows._cli.loading import WORKFLOW_VARIABLE
+from agent_workflows._cli.loading import SERVICES_VARIABLE, WORKFLOW_VARIABLE
 from agent_workflows._extras import needs_extra
 
 Command = Callable[..., Any]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 all_owners = click.option("--all-owners", is_flag=True, help="Include the sessions of every owner.")
@@ -27,6 +31,14 @@ workflow = click.option(
     show_envvar=True,
     help="The session's workflow, as module:factory, file.py:factory or flow.yaml.",
 )
+services = click.option(
+    "--services",
+    metavar="FACTORY",
+    envvar=SERVICES_VARIABLE,
+    show_envvar=True,
+    help="What handlers get from get_service, as module:factory or file.py:factory.",
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 loop = click.option(
     "--loop",
     type=click.Choice(["asyncio", "trio"]),
@@ -79,10 +91,22 @@ def in_loop(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
     return run
 
 
+def read_age(context: click.Context, parameter: click.Parameter, text: str | None) -> dt.timedelta | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"([0-9]{1,8}) ?([smhdw])", text):
+        return dt.timedelta(**{_UNITS[match[2]]: int(match[1])})
+    raise click.BadParameter(f"{text!r} is not an age. Write a whole number and s, m (minutes), h, d or w, as in 30d.")
+
+
 def workflow_words(reference: str | None) -> list[str]:
     """What another command needs to name the same workflow."""
     from_variable = reference is not None and reference == os.environ.get(WORKFLOW_VARIABLE)
     return [] if from_variable else ["-w", reference or "WORKFLOW"]
+
+
+def services_words(reference: str | None) -> list[str]:
+    return [] if not reference or reference == os.environ.get(SERVICES_VARIABLE) else ["--services", reference]
 
 
 def or_from_variable(references: tuple[str, ...]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from agent_workflows import (
     ExecutorEvent,
     ExecutorFailedEvent,
     ExecutorInvokedEvent,
+    RequestClosedEvent,
     SuperStepStartedEvent,
     WorkflowEvent,
     WorkflowOutputEvent,
@@ -21,7 +22,7 @@ from agent_workflows import (
 )
 from agent_workflows._cli import terminal
 from agent_workflows._json_values import JsonValueError, to_json
-from agent_workflows._voided_work import path_of
+from agent_workflows._voided_work import emitter_of
 from agent_workflows.agents import AgentResponse, AgentResponseUpdateEvent, ChatMessage
 
 
@@ -57,24 +58,29 @@ class Progress:
         if isinstance(event, SuperStepStartedEvent):
             self._step, self.has_news = f"step {event.step_number}", True
         elif isinstance(event, AgentResponseUpdateEvent):
-            if (name := "/".join(path_of(event))) in self._working:
+            if (name := emitter_of(event).name("/")) in self._working:
                 self._working[name] = (self._working[name] + event.update.text)[-50:]
         elif isinstance(event, WorkflowOutputEvent):
             self._output(event)
+        elif isinstance(event, RequestClosedEvent):
+            self._line(event.request.port_info.port_id, event.reason.replace("_", " "), "yellow")
         elif isinstance(event, WorkflowWarningEvent):
             terminal.say(f"Warning: {event.data}", "yellow")
         elif isinstance(event, ExecutorEvent) and (event.subworkflow_path or event.executor_id not in self._ports):
             self._executor(event)
 
     def _executor(self, event: ExecutorEvent) -> None:
-        name, self.has_news = "/".join(path_of(event)), True
+        name, self.has_news = emitter_of(event).name("/"), True
         if isinstance(event, ExecutorInvokedEvent):
             self._working[name] = ""
         elif isinstance(event, DeliveryRetriedEvent):
             self._line(name, f"starts again (attempt {event.attempt})", "yellow")
-        elif isinstance(event, ExecutorCompletedEvent | ExecutorFailedEvent):
+        elif isinstance(event, ExecutorCompletedEvent):
             self._working.pop(name, None)
-            self._line(name, *(("failed", "red") if isinstance(event, ExecutorFailedEvent) else ("done", "green")))
+            self._line(name, "done", "green")
+        elif isinstance(event, ExecutorFailedEvent):
+            self._working.pop(name, None)
+            self._line(name, *(("failed, and that is handled", "yellow") if event.handled else ("failed", "red")))
 
     def _line(self, name: str, what: str, style: str) -> None:
         if not self._quiet:

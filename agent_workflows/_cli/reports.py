@@ -5,13 +5,13 @@ from typing import Any
 
 from rich.console import Console
 
-from agent_workflows import ExternalRequest
+from agent_workflows import CheckpointChange, ExternalRequest
 from agent_workflows._cli import declarative, terminal
-from agent_workflows._cli.environment_choice import SHORT_ID, EnvironmentChoice
+from agent_workflows._cli.environment_choice import EnvironmentChoice, short_id
 from agent_workflows._cli.values import answer_schema, sketch
 from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._front_ends.questions import describe_requests
-from agent_workflows._front_ends.views import class_name_in, fields_in
+from agent_workflows._front_ends.views import class_name_in, fields_in, item_of
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 Json = dict[str, Any]
@@ -22,13 +22,35 @@ def session_json(session: SessionInfo) -> Json:
         "session_id": session.session_id,
         "owner": session.owner,
         "workflow": session.workflow_name,
+        "version": session.workflow_version,
         "status": session.status.value,
+        "wakes_at": session.wakes_at and session.wakes_at.isoformat(),
+        "attributes": dict(session.attributes),
         "head": session.head and session.head.checkpoint_id,
         "created_at": session.created_at.isoformat(),
         "updated_at": session.updated_at.isoformat(),
         "error": session.error and without_passwords(session.error),
         "explanation": [without_passwords(each) for each in session.explanation],
     }
+
+
+def name_of(result: Json) -> str:
+    return f"{result['session_id']}" + ("" if result["owner"] is None else f" of {result['owner']}")
+
+
+def status_of(session: SessionInfo) -> terminal.Part:
+    return session.status.value, terminal.STATUS_STYLES.get(session.status.value, "")
+
+
+def print_changes(changes: Sequence[CheckpointChange]) -> None:
+    for change in changes:
+        terminal.line((change.path, "bold"))
+        if change.kind != "added":
+            terminal.paragraph(f"- {terminal.compact(change.before)}", indent=2, style="red")
+        if change.kind != "removed":
+            terminal.paragraph(f"+ {terminal.compact(change.after)}", indent=2, style="green")
+    if not changes:
+        terminal.say("No differences.")
 
 
 async def requests_json(
@@ -49,7 +71,9 @@ async def requests_json(
 
 
 def print_request(request: Json, to: Console) -> None:
-    terminal.line(("Request ", "bold yellow"), request["request_id"], " from ", request["port_id"], to=to)
+    terminal.line(
+        ("Request ", "bold yellow"), request["request_id"], " from ", request["port_id"] + item_of(request), to=to
+    )
     data = request["data"]
     if "prompt" in request:
         terminal.paragraph(request["prompt"], indent=2, to=to)
@@ -60,6 +84,8 @@ def print_request(request: Json, to: Console) -> None:
     schema = request["response_schema"]
     expected = request["response_type"] if schema is None else sketch(schema)
     terminal.paragraph(f"Answer with: {expected}", indent=2, to=to)
+    if request.get("expires_at"):
+        terminal.paragraph(f"Deadline: {terminal.due(request['expires_at'])}", indent=2, to=to)
 
 
 def print_next_step(
@@ -71,14 +97,18 @@ def print_next_step(
         which = ["--request", requests[0]["request_id"]] if len(requests) > 1 or not paused else []
         # Run twice, a command that names neither the request nor the pause would answer the next question too.
         if paused and session.head:
-            which += ["--at", session.head.checkpoint_id[:SHORT_ID]]
+            which += ["--at", short_id(session.head)]
         purpose, words = "To answer", ["respond", *which, "--answer", "JSON"]
     elif session.status is SessionStatus.FAILED:
         purpose, words = "Once the cause is mended", ["retry"]
     elif session.status is SessionStatus.RUNNING:
+        version = f"version {session.workflow_version} of {session.workflow_name!r}"
+        terminal.say(f"Unless a worker is on it, it waits for one that has {version}, or a migration from it.", "dim")
         purpose, words = "To watch it, and work on it if no worker does", ["attach"]
     elif session.status is SessionStatus.HALTED:
         purpose, words = "To go on", ["attach"]
+    elif session.status is SessionStatus.SLEEPING:
+        purpose, words = "A worker wakes it. If none runs, then once it is due", ["attach"]
     else:
         return
     if not choice.is_in_memory:

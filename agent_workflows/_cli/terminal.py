@@ -22,7 +22,14 @@ Part = str | tuple[str, str]
 # Controls, invisible formatting such as a change of direction, lone surrogates, and line breaks.
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _JOINERS = "\u200c\u200d"  # Persian and emoji need them.
-STATUS_STYLES = {"running": "cyan", "paused": "yellow", "halted": "yellow", "idle": "green", "failed": "red"}
+STATUS_STYLES = {
+    "running": "cyan",
+    "paused": "yellow",
+    "sleeping": "blue",
+    "halted": "yellow",
+    "idle": "green",
+    "failed": "red",
+}
 
 
 class _Console(Console):
@@ -121,9 +128,25 @@ def moment(time: dt.datetime) -> str:
 
 
 def age(time: dt.datetime) -> str:
-    seconds = max(0, int((dt.datetime.now(dt.UTC) - time).total_seconds()))
-    size, unit = next(each for each in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if each[0] <= max(1, seconds))
-    return f"{seconds // size}{unit} ago"
+    return f"{_span(dt.datetime.now(dt.UTC) - time)} ago"
+
+
+def until(time: dt.datetime) -> str:
+    left = time - dt.datetime.now(dt.UTC)
+    return f"in {_span(left)}" if left > dt.timedelta() else f"{_span(-left)} overdue"
+
+
+def due(time: dt.datetime | str) -> str:
+    time = dt.datetime.fromisoformat(time) if isinstance(time, str) else time
+    return f"{moment(time)} ({until(time)})"
+
+
+def _span(length: dt.timedelta) -> str:
+    seconds = max(0, int(length.total_seconds()))
+    # Three days less a second must not read as two.
+    units = ((86_400, "d"), (3600, "h"), (60, "m"))
+    size, unit = next((each for each in units if each[0] <= seconds), (1, "s"))
+    return f"{round(seconds / size)}{unit}"
 
 
 def count(number: int, noun: str) -> str:

@@ -75,6 +75,14 @@ def response_to(request: ExternalRequest, answer: Given) -> ExternalResponse:
     return response_with(request, wanted(data) if type(data) is _shorthand(wanted) else data)
 
 
+def json_in(source: Given, what: str) -> Any:
+    try:
+        return _parse(source.text)
+    except ValueError as error:
+        advice = "" if source.file else " Text needs double quotes here."
+        raise UserError(f"{source.file or f'The {what}'} is not valid JSON: {error}.{advice}") from None
+
+
 def answer_schema(request: ExternalRequest) -> dict[str, Any] | None:
     return _schema(_answer_types(request))
 

@@ -1,5 +1,6 @@
 """The requests that a session waits on, and how they are shown."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from agent_workflows import CheckpointInfo, CheckpointView, ExternalRequest, Wor
 from agent_workflows._front_ends.answers import answer_type
 from agent_workflows._json_values import JsonTypeError, json_schema, to_readable_json
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
+
+_MAX_PREVIEW = 200
 
 
 @attrs.frozen
@@ -56,6 +59,12 @@ def prompt_of(request: ExternalRequest) -> str | None:
     return prompt if isinstance(prompt, str) and prompt else None
 
 
+def preview_of(request: ExternalRequest) -> str:
+    """The start of the question, for a list."""
+    data = prompt_of(request) or request.data
+    return (data if isinstance(data, str) else json.dumps(to_readable_json(data), ensure_ascii=False))[:_MAX_PREVIEW]
+
+
 def type_name(annotation: Any) -> str:
     return getattr(annotation, "__name__", None) or str(annotation)
 
@@ -69,4 +78,4 @@ def _unsaved(request: ExternalRequest) -> dict[str, Any]:
         "request_type": type_name(port.request_type),
         "response_type": type_name(port.response_type),
         "data": to_readable_json(request.data),
-    }
+    } | ({"expires_at": request.expires_at.isoformat()} if request.expires_at else {})

@@ -9,6 +9,7 @@ import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -26,6 +27,8 @@ class Shell(contextlib.ExitStack):
         self.directory, self.program = directory, program
         inherited = {name: value for name, value in os.environ.items() if not _INHERITED.match(name)}
         self.variables = inherited | {"TERM": "xterm", "COLUMNS": "80", "PYTHONIOENCODING": "utf-8"} | variables
+        if program is None:  # this checkout, whichever one is installed
+            self.variables["PYTHONPATH"] = str(Path(__file__).parents[2])
 
     def __call__(self, *arguments, code=FINISHED, stdin="", apart=False, **variables):
         """`variables` may be ones that the interpreter reads as it starts, so they too ask for a process."""

@@ -18,6 +18,7 @@ def call(*command):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_an_expense_is_killed_answered_taken_back_and_answered_the_other_way(tmp_path):
     scripts = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin")

@@ -6,6 +6,7 @@ import pytest
 from tests.cli.shell import FAILED, NO, PAUSED, TROUBLE, YES
 
 SESSION_KEYS = {"session_id", "owner", "workflow", "status", "head", "created_at", "updated_at", "error", "explanation"}
+SESSION_KEYS |= {"version", "wakes_at", "attributes"}
 
 
 def test_a_pause_is_shown_with_or_without_its_code(shell):
@@ -21,7 +22,7 @@ def test_a_pause_is_shown_with_or_without_its_code(shell):
     assert "a bad deploy" in result.stderr
     assert "Answer with: Verdict" in result.stdout
     assert shell.json("show", "a", shown["head"][:6]) == shown["checkpoint"]
-    assert [each.keys() for each in shell.json("sessions")] == [SESSION_KEYS]
+    assert [each.keys() for each in shell.json("sessions")] == [SESSION_KEYS | {"cursor"}]
 
 
 def test_reading_runs_no_handler(shell):
@@ -85,7 +86,7 @@ def test_a_mistyped_path_creates_no_database(shell, command):
     assert not (shell.directory / "typo").exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "ascii", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii", pytest.param("cp1252", marks=pytest.mark.slow)])
 def test_names_and_data_stay_text_in_a_terminal(shell, encoding):
     name = "[red]:smile:\x1b[31m\x9b\u202e\n\udc80日"
     order = '{"item": "[/x]\\u001b]0;x\\u0007\\u009b日"}'

@@ -188,7 +188,7 @@ def test_without_its_own_worker_a_command_waits_for_another(shell):
     assert waiting.communicate()[0] == "hello\n"
 
 
-@pytest.mark.parametrize("name", ["shop.py", "calendar.py", "my shop.v2.py"])
+@pytest.mark.parametrize("name", [pytest.param("shop.py", marks=pytest.mark.slow), "calendar.py", "my shop.v2.py"])
 def test_a_session_that_a_script_began_goes_on_from_its_file(shell, name):
     script = shell.directory / "scripts" / name
     script.parent.mkdir()

@@ -1,12 +1,13 @@
 """The history command: a session's checkpoints as a tree."""
 
+import datetime as dt
 from collections.abc import Iterator
 
 import click
 
-from agent_workflows import CheckpointInfo, CheckpointManager, CheckpointSummary
+from agent_workflows import CheckpointInfo, CheckpointManager, CheckpointSummary, CheckpointView
 from agent_workflows._cli import options, terminal
-from agent_workflows._cli.environment_choice import SHORT_ID, EnvironmentChoice
+from agent_workflows._cli.environment_choice import EnvironmentChoice, short_id
 
 _DEFAULT_ROWS = 50
 
@@ -29,26 +30,38 @@ async def history(choice: EnvironmentChoice, session_id: str, last: int | None, 
         tree = await environment.checkpoint_manager.retrieve_tree(session_id)
         if as_json:
             shown = tree[-last:] if last else tree
-            terminal.print_json([each.to_json() | {"is_head": each.info == session.head} for each in shown])
+            documents = []
+            for each in shown:
+                view = await _view_of(environment.checkpoint_manager, each)
+                more = {
+                    "is_head": each.info == session.head,
+                    "version": view and view.version,
+                    "note": view and view.note,
+                }
+                documents.append(each.to_json() | more)
+            terminal.print_json(documents)
             return
         newest = {each.info for each in tree[-(last or _DEFAULT_ROWS) :]}
         shown = [each for each in tree if each.info in newest or each.info == session.head]
         if earlier := len(tree) - len(shown):
             terminal.say(f"Not shown: {terminal.count(earlier, 'earlier checkpoint')}. Add --last {len(tree)}.", "dim")
-        ids = {each.info.checkpoint_id[:SHORT_ID] for each in tree}
+        ids = {short_id(each.info) for each in tree}
         rows: list[list[terminal.Part]] = []
+        notes: list[str | None] = []
         for margin, each in _branches(shown):
-            name = each.info.checkpoint_id[: SHORT_ID if len(ids) == len(tree) else None]
+            view = await _view_of(environment.checkpoint_manager, each)
+            notes.append(view.note if view else None)
+            name = short_id(each.info) if len(ids) == len(tree) else each.info.checkpoint_id
             rows.append(
                 [
                     (f"{margin}{name} (head)", "bold cyan") if each.info == session.head else margin + name,
                     "?" if each.step is None else str(each.step),
                     terminal.moment(each.time) if each.time else "?",
-                    await _what_follows(environment.checkpoint_manager, each),
+                    _what_follows(view),
                 ]
             )
     if rows:
-        terminal.table(["CHECKPOINT", "STEP", "TIME", "NEXT"], rows, [None] * len(rows))
+        terminal.table(["CHECKPOINT", "STEP", "TIME", "NEXT"], rows, notes)
     else:
         terminal.say("No checkpoints yet.")
 
@@ -73,12 +86,17 @@ def _branches(tree: list[CheckpointSummary]) -> Iterator[tuple[str, CheckpointSu
             waiting += [(margin + fork, margin + bar, each) for each in reversed(below[:-1])]
 
 
-async def _what_follows(manager: CheckpointManager, summary: CheckpointSummary) -> terminal.Part:
-    if summary.damage:
+async def _view_of(manager: CheckpointManager, summary: CheckpointSummary) -> CheckpointView | None:
+    return None if summary.damage else await manager.view(summary.info)
+
+
+def _what_follows(view: CheckpointView | None) -> terminal.Part:
+    if view is None:
         return "damaged", "red"
-    view = await manager.view(summary.info)
     runs = ", ".join(dict.fromkeys(each["target"] for each in view.messages))
     asks = ", ".join(dict.fromkeys(each["port_id"] for each in view.requests))
     if asks:
         return terminal.shortened(f"waits on {asks}" + (f"; runs {runs}" if runs else ""), 32), "yellow"
+    if view.timers and not runs:
+        return f"sleeps until {terminal.moment(dt.datetime.fromisoformat(view.timers[0]['due_at']))}", "blue"
     return terminal.shortened(f"runs {runs}", 32) if runs else ("nothing", "dim")

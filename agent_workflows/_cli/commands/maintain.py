@@ -1,7 +1,6 @@
-"""The commands that look after stored sessions: cancel, prune and verify."""
+"""The commands that look after stored sessions: cancel, prune, delete and verify."""
 
 import datetime as dt
-import re
 
 import click
 
@@ -10,9 +9,7 @@ from agent_workflows._cli import options, reports, terminal
 from agent_workflows._cli.environment_choice import EnvironmentChoice, for_session
 from agent_workflows._cli.exits import Exit, UserError
 from agent_workflows._front_ends import actions
-from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
 
 @click.command()
@@ -31,39 +28,15 @@ async def cancel(choice: EnvironmentChoice, session_id: str, as_json: bool) -> N
         terminal.line(f"Session {session_id} is cancelled.")
 
 
-def _age(context: click.Context, parameter: click.Parameter, text: str | None) -> dt.timedelta | None:
-    if text is None:
-        return None
-    if match := re.fullmatch(r"([0-9]{1,8}) ?([smhdw])", text):
-        return dt.timedelta(**{_UNITS[match[2]]: int(match[1])})
-    raise click.BadParameter(f"{text!r} is not an age. Write a whole number and s, m (minutes), h, d or w, as in 30d.")
-
-
-async def _selected(
-    environment: DurableExecutionEnvironment, choice: EnvironmentChoice, session_ids: tuple[str, ...], all_owners: bool
-) -> list[SessionInfo]:
-    if session_ids and all_owners:
-        raise UserError("Name sessions, with their --owner, or give --all-owners, but not both.")
-    if session_ids:
-        return [await choice.session(environment, each) for each in dict.fromkeys(session_ids)]
-    known = await environment.list_sessions(all_owners=choice.owner is None)
-    chosen = [each for each in known if all_owners or each.owner == choice.owner]
-    if others := len(known) - len(chosen):
-        terminal.say(f"Left out: {terminal.count(others, 'session')} with an owner. Add --all-owners.", "yellow")
-    return chosen
-
-
-def _name(result: reports.Json) -> str:
-    return f"{result['session_id']}" + ("" if result["owner"] is None else f" of {result['owner']}")
-
-
 @click.command()
 @click.argument("session_ids", metavar="[SESSION]...", nargs=-1)
 @click.option("--keep-last", type=click.IntRange(min=0), metavar="N", help="Keep each session's newest N.")
-@click.option("--older-than", metavar="AGE", callback=_age, help="Keep all that is younger, such as 12h or 30d.")
+@click.option(
+    "--older-than", metavar="AGE", callback=options.read_age, help="Keep all that is younger, such as 12h or 30d."
+)
 @click.option("--all-sessions", is_flag=True, help="Prune every session of the owner.")
 @options.all_owners
-@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@options.dry_run
 @options.environment()
 @options.as_json
 @options.in_loop
@@ -87,7 +60,7 @@ async def prune(
         raise UserError("Either name the sessions to prune, or give --all-sessions.")
     results: list[reports.Json] = []
     async with choice.open() as environment:
-        for session in await _selected(environment, choice, session_ids, all_owners):
+        for session in await choice.sessions(environment, session_ids, all_owners):
             manager = for_session(environment, choice, session).checkpoint_manager
             result: reports.Json = {"session_id": session.session_id, "owner": session.owner, "error": None}
             try:
@@ -96,10 +69,10 @@ async def prune(
                 )
             except (CheckpointCorruptError, CheckpointVersionError) as error:
                 gone, result["error"] = [], str(error)
-                terminal.say(f"{_name(result)} was not pruned: {error}", "red")
+                terminal.say(f"{reports.name_of(result)} was not pruned: {error}", "red")
             results.append(result | {"checkpoint_ids": [each.checkpoint_id for each in gone]})
             if gone and not as_json:
-                terminal.line(f"{_name(result)}: {terminal.count(len(gone), 'checkpoint')}")
+                terminal.line(f"{reports.name_of(result)}: {terminal.count(len(gone), 'checkpoint')}")
     if as_json:
         terminal.print_json({"dry_run": dry_run, "sessions": results})
     else:
@@ -108,6 +81,47 @@ async def prune(
             f"{'Would delete' if dry_run else 'Deleted'} {total} of {terminal.count(len(results), 'session')}."
         )
     return Exit.FAILED if any(each["error"] for each in results) else Exit.OK
+
+
+@click.command()
+@click.argument("session_ids", metavar="[SESSION]...", nargs=-1)
+@click.option("--older-than", metavar="AGE", callback=options.read_age, help="All that ended longer ago, such as 90d.")
+@options.all_owners
+@options.dry_run
+@options.environment()
+@options.as_json
+@options.in_loop
+async def delete(
+    choice: EnvironmentChoice,
+    session_ids: tuple[str, ...],
+    older_than: dt.timedelta | None,
+    all_owners: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Delete finished or cancelled sessions, with their history.
+
+    A deleted session's id can start again, and then does its work again.
+    """
+    if bool(session_ids) == (older_than is not None):
+        raise UserError("Either name the sessions to delete, or give --older-than.")
+    async with choice.open() as environment:
+        if older_than is not None:
+            gone = await environment.delete_sessions(older_than, all_owners=all_owners, dry_run=dry_run)
+        else:
+            gone = await choice.sessions(environment, session_ids, all_owners)
+            for each in gone:
+                if each.status not in (SessionStatus.IDLE, SessionStatus.CANCELLED):
+                    raise UserError(f"Session {each.session_id!r} is {each.status.value}. Cancel it first.")
+            for each in () if dry_run else gone:
+                await environment.checkpoint_manager.delete_session(each.session_id)
+    results = [{"session_id": each.session_id, "owner": each.owner} for each in gone]
+    if as_json:
+        terminal.print_json({"dry_run": dry_run, "sessions": results})
+        return
+    for result in results:
+        terminal.line(reports.name_of(result))
+    terminal.line(f"{'Would delete' if dry_run else 'Deleted'} {terminal.count(len(results), 'session')}.")
 
 
 @click.command()
@@ -122,7 +136,7 @@ async def verify(choice: EnvironmentChoice, session_ids: tuple[str, ...], all_ow
     Without SESSION, it reads all of the owner's sessions.
     """
     async with choice.open() as environment:
-        chosen = await _selected(environment, choice, session_ids, all_owners)
+        chosen = await choice.sessions(environment, session_ids, all_owners)
         results = [await _verified(for_session(environment, choice, each), each) for each in chosen]
     damaged = sum(len(each["damaged"]) for each in results)
     if as_json:
@@ -130,7 +144,7 @@ async def verify(choice: EnvironmentChoice, session_ids: tuple[str, ...], all_ow
     else:
         for result in results:
             for each in result["damaged"]:
-                terminal.line((f"{_name(result)}, checkpoint {each['checkpoint_id']}", "red"))
+                terminal.line((f"{reports.name_of(result)}, checkpoint {each['checkpoint_id']}", "red"))
                 terminal.paragraph(each["damage"], indent=2)
         total = terminal.count(sum(each["checkpoints"] for each in results), "checkpoint")
         terminal.line(f"Read {total} of {terminal.count(len(results), 'session')}: {damaged or 'none'} damaged.")

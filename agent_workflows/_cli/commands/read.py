@@ -1,4 +1,4 @@
-"""The commands that only read: sessions, show and diff. They need no workflow, and run no handler."""
+"""The commands that read one session: show and diff. They need no workflow, and run no handler."""
 
 from collections.abc import Sequence
 
@@ -10,51 +10,12 @@ from agent_workflows._cli.environment_choice import EnvironmentChoice, find_chec
 from agent_workflows._cli.exits import UserError
 from agent_workflows._cli.loading import load
 from agent_workflows._front_ends.failures import last_traceback, without_passwords
+from agent_workflows._front_ends.maps import progress_of_maps
 from agent_workflows._front_ends.questions import read_open_questions
+from agent_workflows._front_ends.views import item_of, node_of
 from agent_workflows.durable import SessionInfo, SessionStatus
 
-
-@click.command()
-@click.option(
-    "--status",
-    "statuses",
-    type=click.Choice([each.value for each in SessionStatus]),
-    metavar="STATUS",
-    multiple=True,
-    help=f"Only these, of: {', '.join(each.value for each in SessionStatus)}. May be repeated.",
-)
-@options.all_owners
-@options.environment()
-@options.as_json
-@options.in_loop
-async def sessions(choice: EnvironmentChoice, statuses: tuple[str, ...], all_owners: bool, as_json: bool) -> None:
-    """List sessions, oldest first."""
-    async with choice.open() as environment:
-        known = await environment.list_sessions(all_owners=choice.owner is None)
-    matching = [each for each in known if not statuses or each.status.value in statuses]
-    shown = [each for each in matching if all_owners or each.owner == choice.owner]
-    if as_json:
-        terminal.print_json([reports.session_json(each) for each in shown])
-    elif shown:
-        _print_sessions(shown, all_owners)
-    elif not matching:
-        terminal.say("No sessions.")
-    if hidden := len(matching) - len(shown):
-        terminal.say(f"Not shown: {terminal.count(hidden, 'session')} with an owner. Add --all-owners.", "dim")
-
-
-def _print_sessions(shown: list[SessionInfo], all_owners: bool) -> None:
-    rows: list[list[terminal.Part]] = [
-        [each.session_id, _status(each), terminal.age(each.updated_at), each.workflow_name]
-        + [each.owner or "-"] * all_owners
-        for each in shown
-    ]
-    notes = [each.error and without_passwords(each.error) for each in shown]
-    terminal.table(["SESSION", "STATUS", "UPDATED", "WORKFLOW"] + ["OWNER"] * all_owners, rows, notes)
-
-
-def _status(session: SessionInfo) -> terminal.Part:
-    return session.status.value, terminal.STATUS_STYLES.get(session.status.value, "")
+_MAX_LISTED = 50
 
 
 @click.command()
@@ -133,7 +94,9 @@ def _print_heading(session: SessionInfo) -> None:
         "Session": session.session_id,
         "Owner": session.owner,
         "Workflow": session.workflow_name,
-        "Status": _status(session),
+        "Version": str(session.workflow_version),
+        "Status": reports.status_of(session),
+        "Due": terminal.due(session.wakes_at) if session.wakes_at else None,
         "Created": terminal.moment(session.created_at),
         "Updated": f"{terminal.moment(session.updated_at)} ({terminal.age(session.updated_at)})",
     }
@@ -144,15 +107,29 @@ def _print_heading(session: SessionInfo) -> None:
 
 def _print_checkpoint(view: CheckpointView, *, with_requests: bool) -> None:
     terminal.line(("Checkpoint ", "bold"), f"{view.info.checkpoint_id}, step {view.step}, {terminal.moment(view.time)}")
-    for message in view.messages:
-        terminal.value(f"Next, {message['source'] or 'input'} -> {message['target']}", message["message"])
+    if view.note:
+        terminal.paragraph(f"Note: {view.note}", indent=2, style="magenta")
+    for message in view.messages[:_MAX_LISTED]:
+        route = f"{message['source'] or 'input'} -> {message['target']}{item_of(message)}"
+        terminal.value(f"Next, {route}", message["message"])
+    for timer in view.timers[:_MAX_LISTED]:
+        about = f"Timer {timer['key']} of {timer['executor']}{item_of(timer)}, due {terminal.due(timer['due_at'])}"
+        terminal.value(about, timer["message"])
+    if more := len(view.messages[_MAX_LISTED:]) + len(view.timers[_MAX_LISTED:]):
+        terminal.line((f"  Not shown: {more:,} more messages and timers. Add --json.", "dim"))
+    for each in progress_of_maps(view):
+        tally = "{finished:,} of {total:,} finished, {failed:,} failed, {waiting:,} waiting".format(**each)
+        terminal.line("  ", (f"Map {each['map']}{item_of(each)}: ", "bold"), tally)
+        for failure in each["failures"]:
+            terminal.paragraph(f"Item {failure['index']}: {failure['error']}", indent=4, style="red")
     for barrier in view.barriers:
         terminal.value(f"Barrier at {barrier['target']}", {key: barrier[key] for key in ("waiting_for", "arrived")})
     ports = {each["id"] for each in view.nodes if each["kind"] == "port"}
     sections = {
+        "Attributes": view.attributes,
         "State": view.state,
         "Shared state": view.shared_state,
-        "Saved fields": {name: fields for name, fields in view.fields.items() if name not in ports},
+        "Saved fields": {name: fields for name, fields in view.fields.items() if node_of(name) not in ports},
         "Answers so far": view.answers,
     }
     for title, section in sections.items():
@@ -182,11 +159,4 @@ async def diff(choice: EnvironmentChoice, session_id: str, before: str, after: s
         ends = {"session_id": session_id, "before": old.checkpoint_id, "after": new.checkpoint_id}
         terminal.print_json(ends | {"changes": [each.to_json() for each in changes]})
         return
-    for change in changes:
-        terminal.line((change.path, "bold"))
-        if change.kind != "added":
-            terminal.paragraph(f"- {terminal.compact(change.before)}", indent=2, style="red")
-        if change.kind != "removed":
-            terminal.paragraph(f"+ {terminal.compact(change.after)}", indent=2, style="green")
-    if not changes:
-        terminal.say("No differences.")
+    reports.print_changes(changes)

@@ -23,27 +23,19 @@ def _following(command: Callable[..., Coroutine[Any, Any, int]]) -> options.Comm
     @click.option("--no-worker", is_flag=True, help="Watch, but run no handler in this process.")
     @click.option("--no-prompt", is_flag=True, help="Exit at a request, even at a terminal.")
     @click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+    @options.services
     @options.loop
     @options.environment()
     @options.as_json
     @functools.wraps(command)
     def with_follower(reference: str | None, **rest: Any) -> Any:
-        own = {name: rest.pop(name) for name in ("choice", "detach", "no_worker", "no_prompt", "quiet", "as_json")}
-        words = options.workflow_words(reference)
+        names = ("choice", "services", "detach", "no_worker", "no_prompt", "quiet", "as_json")
+        own = {name: rest.pop(name) for name in names}
+        words = options.workflow_words(reference) + options.services_words(own["services"])
         # Loaded outside the loop, as a script is.
         return options.in_loop(command)(follower=Follower(loaded=load(reference), workflow_words=words, **own), **rest)
 
     return with_follower
-
-
-async def _session(follower: Follower, environment: DurableExecutionEnvironment, session_id: str) -> SessionInfo:
-    session = await follower.choice.session(environment, session_id)
-    if session.workflow_name != follower.loaded.name:
-        raise UserError(
-            f"Session {session_id!r} belongs to workflow {session.workflow_name!r}, not {follower.loaded.name!r}. "
-            "Name its factory with --workflow."
-        )
-    return session
 
 
 async def _attach(
@@ -54,7 +46,7 @@ async def _attach(
     """Attaches before it gives `command`, so that a workflow which does not fit is refused before anything changes."""
 
     async def begin(environment: DurableExecutionEnvironment) -> StreamingRun:
-        await _session(follower, environment, session_id)
+        await follower.choice.session_of(environment, session_id, follower.loaded)
         run = await environment.attach(follower.loaded.workflow, session_id)
         try:
             if command is not None:
@@ -166,7 +158,8 @@ async def restore(follower: Follower, session_id: str, checkpoint: str) -> int:
     """
 
     async def begin(environment: DurableExecutionEnvironment) -> StreamingRun:
-        found = await find_checkpoint(environment, await _session(follower, environment, session_id), checkpoint)
+        session = await follower.choice.session_of(environment, session_id, follower.loaded)
+        found = await find_checkpoint(environment, session, checkpoint)
         return await environment.resume_streaming(follower.loaded.workflow, found)
 
     return await follower.follow(session_id, begin)
