@@ -14,6 +14,7 @@ from agent_workflows import (
     ExternalRequest,
     ExternalResponse,
     RemoteError,
+    RequestClosedEvent,
     RequestInfoEvent,
     SuperStepCompletedEvent,
     SuperStepEvent,
@@ -27,7 +28,7 @@ from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._front_ends.views import key_of
 from agent_workflows._inspector.conversations import as_conversation
 from agent_workflows._json_values import to_readable_json
-from agent_workflows._voided_work import path_of
+from agent_workflows._voided_work import Emitter, emitter_of
 from agent_workflows.agents import AgentResponseUpdateEvent
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
@@ -54,7 +55,11 @@ async def read_last_events(environment: DurableExecutionEnvironment, info: Sessi
 
 def states_at(view: CheckpointView) -> dict[str, str]:
     """The state of each executor that has one, as of a checkpoint."""
-    states = dict.fromkeys(_receivers(view), "next") | {each["executor"]: "waiting" for each in view.requests}
+    states = (
+        _sleepers(view)
+        | dict.fromkeys(_receivers(view), "next")
+        | {each["executor"]: "waiting" for each in view.requests}
+    )
     if states:
         return states
     missing = {source: "missing" for barrier in view.barriers for source in barrier["waiting_for"]}
@@ -69,7 +74,7 @@ def is_stranded(info: SessionInfo) -> bool:
 def states_now(
     status: SessionStatus, events: list[WorkflowEvent], head: CheckpointView | None, requests: list[dict[str, Any]]
 ) -> dict[str, str]:
-    """The state of each executor that has one: running, failed, waiting, next, stranded or missing."""
+    """The state of each executor that has one: running, failed, waiting, next, sleeping, stranded or missing."""
     if status is SessionStatus.IDLE and head:
         return states_at(head)
     if status in (SessionStatus.IDLE, SessionStatus.CANCELLED):
@@ -81,30 +86,32 @@ def states_now(
         if "failed" not in states.values() and len(states) == 1:
             return dict.fromkeys(states, "failed")
         return {key: "next" if state == "running" else state for key, state in states.items() if state != "done"}
-    waiting = {each["executor"] or key_of(each["port_id"]): "waiting" for each in requests}
+    waiting = _sleepers(head) | {each["executor"] or key_of(each["port_id"]): "waiting" for each in requests}
     return waiting | {key: "next" if state == "failed" else state for key, state in states.items() if state != "done"}
 
 
 def _open_step(events: list[WorkflowEvent], head: CheckpointView | None) -> dict[str, str]:
     """Empty unless the last superstep follows `head`: a restore leaves one open that will never end."""
-    states: dict[str, str] = {}
+    states: dict[Emitter, str] = {}
     steps = [each.step_number for each in events if isinstance(each, SuperStepEvent)]
     if head and steps and steps[-1] != head.step + 1:
-        return states
+        return {}
     for event in events:
         if isinstance(event, SuperStepStartedEvent | SuperStepCompletedEvent):
             states.clear()
         elif isinstance(event, ExecutorInvokedEvent):
-            states[_key(event)] = "running"
+            states[emitter_of(event)] = "running"
         elif isinstance(event, ExecutorCompletedEvent):
-            states[_key(event)] = "done"
+            states[emitter_of(event)] = "done"
         elif isinstance(event, ExecutorFailedEvent):
-            states[_key(event)] = "failed"
-    return states
+            states[emitter_of(event)] = "done" if event.handled else "failed"
+    # A map's items share one node.
+    by_urgency = sorted(states.items(), key=lambda item: ["done", "failed", "running"].index(item[1]))
+    return {key_of(*emitter.path): state for emitter, state in by_urgency}
 
 
-def _key(event: ExecutorEvent) -> str:
-    return key_of(*path_of(event))
+def _sleepers(view: CheckpointView | None) -> dict[str, str]:
+    return {each["executor"]: "sleeping" for each in view.timers} if view else {}
 
 
 def _receivers(view: CheckpointView) -> list[str]:
@@ -113,10 +120,14 @@ def _receivers(view: CheckpointView) -> list[str]:
 
 def caption(view: CheckpointView) -> str:
     """A few words by which to find a checkpoint in a list."""
+    if view.note:
+        return view.note
     if view.messages:
         return f"next: {_some(_receivers(view))}"
     if view.requests:
         return f"waits for {_some(each['port_id'] for each in view.requests)}"
+    if view.timers:
+        return f"sleeps for {_some(each['key'] for each in view.timers)}"
     return f"stranded before {_some(each['target'] for each in view.barriers)}" if view.barriers else "finished"
 
 
@@ -135,7 +146,7 @@ def last_output(events: list[WorkflowEvent], head: CheckpointInfo | None) -> str
             output = None if as_conversation(event.data) or isinstance(event, AgentResponseUpdateEvent) else event
         elif isinstance(event, SuperStepCompletedEvent):
             reached = event.completion_info.checkpoint
-    return _text(output) if output and reached == head else None
+    return text_of(output) if output and reached == head else None
 
 
 def describe(events: list[WorkflowEvent]) -> list[dict[str, Any]]:
@@ -144,7 +155,7 @@ def describe(events: list[WorkflowEvent]) -> list[dict[str, Any]]:
             "number": event.sequence_number,
             "kind": type(event).__name__.removesuffix("Event"),
             "subject": _subject(event),
-            "data": _text(event),
+            "data": text_of(event),
         }
         for event in events[-SHOWN_EVENTS:]
     ]
@@ -153,9 +164,11 @@ def describe(events: list[WorkflowEvent]) -> list[dict[str, Any]]:
 def _subject(event: WorkflowEvent) -> str:
     match event:
         case ExecutorEvent():
-            return _key(event)
+            return emitter_of(event).name("/")
         case SuperStepEvent():
             return f"step {event.step_number}"
+        case RequestClosedEvent():
+            return f"{event.request.port_info.port_id}, {event.reason.replace('_', ' ')}"
         case RequestInfoEvent():
             return event.request.port_info.port_id
         case WorkflowOutputEvent():
@@ -163,7 +176,7 @@ def _subject(event: WorkflowEvent) -> str:
     return ""
 
 
-def _text(event: WorkflowEvent) -> str:
+def text_of(event: WorkflowEvent) -> str:
     data = event.data
     if isinstance(data, ExternalRequest | ExternalResponse):
         data = data.data

@@ -12,6 +12,8 @@ from agent_workflows import (
     CheckpointInfo,
     CheckpointNotFoundError,
     RequestAlreadyAnsweredError,
+    RequestClosedError,
+    RequestClosedEvent,
     RequestInfoEvent,
     RunEndedError,
     StaleCheckpointError,
@@ -57,10 +59,12 @@ async def take_answer(
         response = response_with(request, from_json(answer_type(request), data))
         try:
             await environment.submit(workflow, info.session_id, responses=[response], at=questions.pause)
+        except RequestClosedError as error:
+            raise StaleCheckpointError(f"Your answer came too late, and was not sent. {error}") from None
         except (StaleCheckpointError, RequestAlreadyAnsweredError, UnknownRequestError, RunEndedError):
             continue
         return
-    outcome = await _what_became_of(environment, info, given.request_id)
+    outcome = await _why_closed(environment, info, given) or await _what_became_of(environment, info, given.request_id)
     raise StaleCheckpointError(
         f"Session {info.session_id!r} has moved on since this page showed the request, so your answer was not sent. "
         + outcome
@@ -84,6 +88,13 @@ async def _is_the_question_shown(
     return given.request_id not in [
         each.request.request_id async for each in since if isinstance(each, RequestInfoEvent)
     ]
+
+
+async def _why_closed(environment: DurableExecutionEnvironment, info: SessionInfo, given: PageAnswer) -> str | None:
+    async for event in events_after(environment, info, given.sequence_number):
+        if isinstance(event, RequestClosedEvent) and event.request.request_id == given.request_id:
+            return "Its deadline has passed." if event.reason == "timed_out" else "It was withdrawn."
+    return None
 
 
 async def _what_became_of(environment: DurableExecutionEnvironment, info: SessionInfo, request_id: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
@@ -24,8 +25,10 @@ from agent_workflows._front_ends.actions import import_event_classes
 from agent_workflows._front_ends.failures import without_passwords
 from agent_workflows._inspector.answering import PageAnswer
 from agent_workflows._inspector.guard import Guard
+from agent_workflows._inspector.item_endings import ItemEndings
 from agent_workflows._inspector.layout import Sizes, lay_out
-from agent_workflows._inspector.session import Session, list_sessions
+from agent_workflows._inspector.listing import Listing
+from agent_workflows._inspector.session import PageEdit, Session
 from agent_workflows._json_values import JsonValueError, from_json, parse_json
 from agent_workflows.durable import DurableExecutionEnvironment
 
@@ -52,9 +55,14 @@ def create_app(environment: DurableExecutionEnvironment, *, token: str, all_owne
         async with environment:
             yield
 
-    async def sessions(request: Request) -> Response:
-        query = request.query_params
-        return _json(await list_sessions(environment, all_owners, query.get("status", ""), query.get("search", "")))
+    def on_listing(path: str, work: Callable[[Listing, QueryParams], Awaitable[object]]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            query = request.query_params
+            return _json(
+                await work(Listing(environment, all_owners, query.get("search", ""), query.get("after")), query)
+            )
+
+        return Route(f"/api/{path}", endpoint)
 
     def on_session(path: str, method: str, work: Callable[[Session, Request], Awaitable[object]]) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -64,19 +72,25 @@ def create_app(environment: DurableExecutionEnvironment, *, token: str, all_owne
 
         return Route(f"/api/{path}", endpoint, methods=[method])
 
-    files = _files()
+    files, endings = _files(), ItemEndings()
     routes = [
         *(Route(path, _serving(*file)) for path, file in files.items()),
-        Route("/api/sessions", sessions),
-        # It needs a body, and changes nothing.
+        on_listing("sessions", lambda listing, query: listing.sessions(query.get("status", ""))),
+        on_listing("requests", lambda listing, query: listing.requests()),
+        on_listing("counts", lambda listing, query: listing.counts()),
+        # These two need a body, and change nothing.
+        on_session("preview", "PUT", _preview),
         Route("/api/layout", _layout, methods=["PUT"]),
-        on_session("session", "GET", lambda session, request: session.describe(request.query_params.get("known"))),
+        on_session(
+            "session", "GET", lambda session, request: session.describe(request.query_params.get("known"), endings)
+        ),
         on_session("graph", "GET", lambda session, request: session.graph()),
         on_session("history", "GET", lambda session, request: session.history()),
         on_session("captions", "GET", lambda session, request: session.captions(request.query_params.getlist("id"))),
-        on_session("outputs", "GET", lambda session, request: session.outputs()),
+        on_session("results", "GET", lambda session, request: session.results()),
         on_session("checkpoint", "GET", _checkpoint),
         on_session("respond", "POST", _respond),
+        on_session("edit", "POST", _edit),
         on_session("restore", "POST", lambda session, request: session.restore(_parameter(request, "id"))),
         on_session("retry", "POST", lambda session, request: session.retry()),
         on_session("cancel", "POST", lambda session, request: session.cancel()),
@@ -97,6 +111,14 @@ async def _respond(session: Session, request: Request) -> None:
     await session.respond(from_json(PageAnswer, await _body(request)))
 
 
+async def _preview(session: Session, request: Request) -> object:
+    return await session.preview(from_json(PageEdit, await _body(request)))
+
+
+async def _edit(session: Session, request: Request) -> None:
+    await session.edit(from_json(PageEdit, await _body(request)))
+
+
 async def _layout(request: Request) -> Response:
     return _json(await lay_out(from_json(Sizes, await _body(request))))
 
@@ -107,7 +129,7 @@ async def _body(request: Request) -> object:
     async for chunk in request.stream():
         body += chunk[: MAX_BODY_BYTES + 1 - len(body)]
     if len(body) > MAX_BODY_BYTES:
-        raise ConfigurationError("An answer may have 1 MiB at most here. Use `agent-workflows respond`.")
+        raise ConfigurationError("A value may have 1 MiB at most here. Use `agent-workflows respond` or `edit`.")
     return parse_json(bytes(body))
 
 
@@ -124,7 +146,7 @@ def _json(data: Any, status: int = 200) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 409)
-    where = {"path": error.path} if isinstance(error, JsonValueError) else {}
+    where = {"path": error.path, "problem": error.problem} if isinstance(error, JsonValueError) else {}
     return _json({"error": without_passwords(str(error)), **where}, status)
 
 

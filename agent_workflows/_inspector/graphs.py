@@ -31,15 +31,18 @@ def reflected(workflow: Workflow, *path: str) -> Graph:
     nodes, edges = [], []
     for id, binding in workflow.reflect_executors().items():
         kind = "port" if isinstance(binding, RequestPortBinding) else "executor"
-        if isinstance(binding, SubworkflowBinding):
-            kind, inner = "sub-workflow", reflected(binding.workflow_instance, *path, id)
+        if isinstance(binding.raw_value, Workflow):
+            kind = "sub-workflow" if isinstance(binding, SubworkflowBinding) else "map"
+            inner = reflected(binding.raw_value, *path, id)
             nodes += inner["nodes"]
             edges += inner["edges"]
         nodes.append({"id": key_of(*path, id), "kind": kind, "is_start": id == workflow.start_executor_id})
     for source, infos in workflow.reflect_edges().items():
         for info in infos:
             kind = "barrier" if info.kind is EdgeKind.FAN_IN else "edge"
-            if (isinstance(info, DirectEdgeInfo) and info.has_condition) or (
+            if info.kind is EdgeKind.FAILURE:
+                kind = "failure edge"
+            elif (isinstance(info, DirectEdgeInfo) and info.has_condition) or (
                 isinstance(info, FanOutEdgeInfo) and info.has_assigner
             ):
                 kind = "conditional edge"

@@ -4,8 +4,10 @@ Reading never watches a run, because a watch makes a halted session go on.
 """
 
 import contextlib
-from collections import Counter
+import json
 from typing import Any, Self
+
+import attrs
 
 from agent_workflows import (
     CheckpointError,
@@ -14,51 +16,38 @@ from agent_workflows import (
     CheckpointNotFoundError,
     CheckpointView,
     ConfigurationError,
+    StaleCheckpointError,
     Workflow,
     WorkflowEvent,
 )
 from agent_workflows._front_ends import actions
+from agent_workflows._front_ends.edits import ValueAddress, ValueEditor
 from agent_workflows._front_ends.failures import last_traceback, without_passwords
+from agent_workflows._front_ends.maps import Endings, progress_of_maps
 from agent_workflows._front_ends.questions import describe_requests, read_open_questions
 from agent_workflows._inspector import activity, graphs
 from agent_workflows._inspector.answering import PageAnswer, take_answer
 from agent_workflows._inspector.conversations import conversations_in, with_conversations
-from agent_workflows._inspector.event_log import read_outputs
+from agent_workflows._inspector.event_log import read_results
+from agent_workflows._inspector.item_endings import ItemEndings
+from agent_workflows._inspector.listing import heading
+from agent_workflows._json_values import parse_json
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
-MAX_LISTED = 200
+MAX_TIMERS = 100
 MAX_CAPTIONS = 50
 
 _MAY_ASK = (SessionStatus.PAUSED, SessionStatus.RUNNING, SessionStatus.HALTED)
 
 
-async def list_sessions(
-    environment: DurableExecutionEnvironment, all_owners: bool, status: str, search: str
-) -> dict[str, Any]:
-    """The sessions that changed last. `counts` heeds the search, and not the status."""
-    found = [
-        each
-        for each in await environment.list_sessions(all_owners=all_owners)
-        if any(search.casefold() in text.casefold() for text in (each.session_id, each.workflow_name, each.owner or ""))
-    ]
-    counts = Counter(each.status for each in found)
-    wanted = sorted((each for each in found if status in ("", each.status.value)), key=lambda each: each.updated_at)
-    return {
-        "counts": {each.value: counts[each] for each in SessionStatus},
-        "sessions": [_heading(each) for each in reversed(wanted[-MAX_LISTED:])],
-        "more": max(0, len(wanted) - MAX_LISTED),
-    }
+@attrs.frozen
+class PageEdit:
+    """`value` is JSON text, which keeps every digit. `at` is the head that the page showed."""
 
-
-def _heading(info: SessionInfo) -> dict[str, Any]:
-    return {
-        "session": info.session_id,
-        "owner": info.owner,
-        "workflow": info.workflow_name,
-        "status": info.status.value,
-        "is_stranded": activity.is_stranded(info),
-        "updated": info.updated_at.isoformat(),
-    }
+    address: ValueAddress
+    at: str
+    value: str | None = None
+    note: str | None = None
 
 
 class Session:
@@ -76,7 +65,7 @@ class Session:
             raise CheckpointNotFoundError(f"There is no session {session_id!r}.")
         return cls(environment, info)
 
-    async def describe(self, known: str | None) -> dict[str, Any] | None:
+    async def describe(self, known: str | None, item_endings: ItemEndings) -> dict[str, Any] | None:
         """None if the session is still at the version that the page knows."""
         info = self._info
         # Answers, retries and some restores store no event, so no one of these is enough.
@@ -84,17 +73,20 @@ class Session:
         version += f" {info.updated_at.isoformat()}"
         if version == known:
             return None
-        problems, view, at, limited = [], None, None, None
+        problems, view, at, limited, loaded_version = [], None, None, None, None
         events: list[WorkflowEvent] = []
+        endings: Endings = {}
         try:
             view = await self._manager.view(info.head) if info.head else None
         except CheckpointError as error:
             problems.append(str(error))
         asked = view.requests if view and info.status in _MAY_ASK else []
         try:
-            with contextlib.suppress(ConfigurationError):
-                events = await activity.read_last_events(self._environment, info)
+            events = await activity.read_last_events(self._environment, info)
+            if view and view.maps and info.status is SessionStatus.RUNNING:
+                endings = await item_endings.read(self._environment, info, view.step + 1)
             workflow = self._workflow()
+            loaded_version = workflow.version
             if info.status in _MAY_ASK:
                 questions = await read_open_questions(self._environment, workflow, info)
                 at, asked = questions.pause, describe_requests(questions.requests, view)
@@ -102,7 +94,8 @@ class Session:
             limited = str(error)
         except CheckpointError as error:
             problems.append(str(error))
-        return _heading(info) | {
+        ahead = None if info.status is SessionStatus.CANCELLED else view
+        return heading(info) | {
             "version": version,
             "head": info.head and info.head.checkpoint_id,
             "sequence_numbers": [info.first_sequence_number, info.last_sequence_number],
@@ -113,6 +106,10 @@ class Session:
             "limited": limited and without_passwords(limited),
             "requests": with_conversations(asked, view),
             "stranded": view.barriers if view and info.status is SessionStatus.IDLE else [],
+            "timers": ahead.timers[:MAX_TIMERS] if ahead else [],
+            "timer_count": len(ahead.timers) if ahead else 0,
+            "maps": progress_of_maps(ahead, endings) if ahead else [],
+            "loaded_version": loaded_version,
             "at": at and at.checkpoint_id,
             "lit": activity.states_now(info.status, events, view, asked),
             "events": activity.describe(events),
@@ -165,8 +162,23 @@ class Session:
             "no_changes": problem,
         }
 
-    async def outputs(self) -> list[dict[str, Any]]:
-        return await read_outputs(self._environment, self._info)
+    async def results(self) -> dict[str, list[dict[str, Any]]]:
+        return await read_results(self._environment, self._info)
+
+    async def preview(self, edit: PageEdit) -> dict[str, Any]:
+        """What would change, or without a new value the present one. It stores nothing."""
+        editor = await self._editor(edit)
+        if edit.value is None:
+            return {"value": json.dumps(await editor.read(), indent=2, ensure_ascii=False)}
+        return {"changes": [each.to_json() for each in await editor.preview(parse_json(edit.value))]}
+
+    async def edit(self, edit: PageEdit) -> None:
+        await (await self._editor(edit)).apply(parse_json(edit.value or ""), edit.note)
+
+    async def _editor(self, edit: PageEdit) -> ValueEditor:
+        if self._info.head != CheckpointInfo(self._id, edit.at):
+            raise StaleCheckpointError(f"Session {self._id!r} has moved on, so nothing was changed. Look at it again.")
+        return ValueEditor(self._environment, self._workflow(), await self._view(edit.at), edit.address)
 
     async def respond(self, answer: PageAnswer) -> None:
         await take_answer(self._environment, self._workflow(), self._info, answer)
@@ -188,6 +200,8 @@ class Session:
                 f"The code of workflow {name!r} is not loaded. "
                 "Name its factory: `agent-workflows inspect file.py:factory`."
             )
+        with contextlib.suppress(ConfigurationError):  # Its own version fits, and a newer one only with a migration.
+            return self._environment.get_workflow(name, self._info.workflow_version)
         return self._environment.get_workflow(name)
 
     async def _view(self, id: str) -> CheckpointView:

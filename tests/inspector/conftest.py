@@ -1,8 +1,10 @@
 import contextlib
+import itertools
 import os
 import shutil
 import socket
 import threading
+from pathlib import Path
 
 import anyio.from_thread
 import pytest
@@ -20,6 +22,8 @@ CHROMIUM_FLAGS = [
     "--disable-sync",
 ]
 PATIENCE = 60_000
+AXE = Path(__file__).parent / "node_modules/axe-core/axe.min.js"
+WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
 
 
 # Playwright keeps an event loop running in this thread, so it must be gone before another module's async tests.
@@ -50,7 +54,42 @@ def page(browser):
         context.on("request", lambda request: hosts.add(request.url.split("/")[2].partition(":")[0]))
         yield context.new_page()
     assert [each for each in faults if not each.startswith("Failed to load resource")] == []
-    assert hosts == {"127.0.0.1"}
+    assert hosts <= {"127.0.0.1"}  # empty if the test was skipped
+
+
+@pytest.fixture
+def check(request):
+    """Fails on markup from a workflow, on sideways scrolling, and on what axe-core finds serious.
+
+    Set INSPECTOR_SCREENSHOTS to a directory to get the page in both colour schemes and both widths.
+    """
+    if not AXE.exists():
+        reason = "No axe-core: run `npm install --no-package-lock --prefix tests/inspector`."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    directory = os.environ.get("INSPECTOR_SCREENSHOTS")
+    looks = [("light", WIDE), ("dark", NARROW)]
+
+    from playwright.sync_api import expect
+
+    def check(page, name=""):
+        expect(page.locator(".node" if "session=" in page.url else "#sessions a").first).to_be_visible()
+        expect(page.locator("b, img[src=x]")).to_have_count(0)
+        page.evaluate(AXE.read_text())
+        before = page.viewport_size
+        for scheme, size in itertools.product(["light", "dark"], [WIDE, NARROW]) if directory else looks:
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size(size)
+            if directory:
+                page.screenshot(path=f"{directory}/{request.node.name[5:30]}{name}-{scheme}-{size['width']}.png")
+            assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+            found = page.evaluate("axe.run({ resultTypes: ['violations'] })")["violations"]
+            serious = [each for each in found if each["impact"] in ("serious", "critical")]
+            assert [
+                (each["id"], node["html"], node["failureSummary"]) for each in serious for node in each["nodes"]
+            ] == []
+        page.set_viewport_size(before)
+
+    return check
 
 
 class Inspector(uvicorn.Server):
@@ -67,6 +106,10 @@ class Inspector(uvicorn.Server):
             await super().startup(sockets)
         finally:
             self.ready.set()
+
+    def stop(self):
+        self.should_exit = True
+        self.serving.result()
 
     def url(self, session=None):
         return f"{self.address}#token=secret" + (f"&session={session}" if session else "")
@@ -87,13 +130,13 @@ def serve(tmp_path):
     """`serve(*factories)` starts an inspector. All of a test's inspectors share one database."""
     with contextlib.ExitStack() as stack:
 
-        def start(*workflows, all_owners=False):
+        def start(*workflows, all_owners=False, **options):
             portal = stack.enter_context(anyio.from_thread.start_blocking_portal())
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            environment = SqliteExecutionEnvironment(tmp_path / "runs.db", workflows)
+            environment = SqliteExecutionEnvironment(tmp_path / "runs.db", workflows, **options)
             server = Inspector(environment, portal, listener.getsockname()[1], all_owners)
-            stack.callback(portal.start_task_soon(server.serve, [listener]).result)
-            stack.callback(setattr, server, "should_exit", True)
+            server.serving = portal.start_task_soon(server.serve, [listener])
+            stack.callback(server.stop)
             server.ready.wait()
             return server
 

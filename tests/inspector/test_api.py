@@ -12,8 +12,8 @@ from agent_workflows._inspector.app import create_app
 from agent_workflows.durable import SessionStatus, SqliteExecutionEnvironment
 from tests.inspector import flows
 
-READS = ["sessions", "session", "graph", "history", "captions", "checkpoint"]
-ACTIONS = ["respond", "restore", "retry", "cancel"]
+READS = ["sessions", "requests", "counts", "session", "graph", "history", "captions", "checkpoint"]
+ACTIONS = ["respond", "edit", "restore", "retry", "cancel"]
 
 
 @pytest.fixture
@@ -78,9 +78,10 @@ async def test_every_call_needs_the_token_a_loopback_host_and_its_own_origin(dat
     async with inspecting(environment) as client:
         await run(environment, flows.interview, "Name?")
         for method, path in [
-            *(("GET", each) for each in [*READS, "outputs"]),
+            *(("GET", each) for each in [*READS, "results"]),
             *(("POST", each) for each in ACTIONS),
             ("PUT", "layout"),
+            ("PUT", "preview"),
         ]:
             response = await client.request(method, path, params={"session": "s"}, headers=headers)
             assert (response.status_code, list(response.json())) == (status, ["error"])
@@ -128,7 +129,7 @@ async def test_other_owners_are_seen_only_with_all_owners(database, scope, all_o
             await run(each, flows.interview, "Name?")
     environment = SqliteExecutionEnvironment(database)
     async with inspecting(environment.for_owner(scope) if scope else environment, all_owners) as client:
-        assert {each["owner"] for each in (await read(client, "sessions"))["sessions"]} == set(listed)
+        assert {each["owner"] for each in (await read(client, "sessions"))["rows"]} == set(listed)
         assert (await read(client, "session", owner="b"))["owner"] == reached
 
 
@@ -168,7 +169,7 @@ async def test_a_question_that_a_restore_asked_anew_takes_no_answer_from_before(
         assert "asked anew" in (await respond(client, before, "true")).json()["error"]
         await respond(client, await read(client, "session"), "false")
         await rest(environment, flows.approval)
-        outputs = await read(client, "outputs")
+        outputs = (await read(client, "results"))["outputs"]
         assert [(each["data"], each["is_current"]) for each in outputs] == [("Paid", False), ("Rejected", True)]
 
 

@@ -1,48 +1,11 @@
-"""The moments at which an operator must not be misled, in Chromium.
-
-Set INSPECTOR_SCREENSHOTS to a directory to get each one in both colour schemes and both widths.
-"""
+"""The moments at which an operator must not be misled, in Chromium."""
 
 import functools
-import itertools
-import os
-from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.inspector import flows
-
-AXE = Path(__file__).parent / "node_modules/axe-core/axe.min.js"
-WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
-
-
-@pytest.fixture
-def check(request):
-    """Fails on markup from a workflow, on sideways scrolling, and on what axe-core finds serious."""
-    if not AXE.exists():
-        reason = "No axe-core: run `npm install --no-package-lock --prefix tests/inspector`."
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    directory = os.environ.get("INSPECTOR_SCREENSHOTS")
-    looks = [("light", WIDE), ("dark", NARROW)]
-
-    def check(page):
-        expect(page.locator(".node").first).to_be_visible()
-        expect(page.locator("b, img[src=x]")).to_have_count(0)
-        page.evaluate(AXE.read_text())
-        for scheme, size in itertools.product(["light", "dark"], [WIDE, NARROW]) if directory else looks:
-            page.emulate_media(color_scheme=scheme)
-            page.set_viewport_size(size)
-            if directory:
-                page.screenshot(path=f"{directory}/{request.node.name[5:30]}-{scheme}-{size['width']}.png")
-            assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
-            found = page.evaluate("axe.run({ resultTypes: ['violations'] })")["violations"]
-            serious = [each for each in found if each["impact"] in ("serious", "critical")]
-            assert [
-                (each["id"], node["html"], node["failureSummary"]) for each in serious for node in each["nodes"]
-            ] == []
-
-    return check
+from tests.inspector.conftest import NARROW
 
 
 def opened(page, inspector, build, input):
@@ -138,6 +101,15 @@ def test_a_finished_session_shows_all_its_outputs_whole(page, serve, check):
     opened(page, serve(flows.report), flows.report, 40)
     lines = [f"line {number} {flows.MARKUP}" for number in range(39, 0, -1)]
     expect(page.get_by_role("region", name="Outputs").locator(".said")).to_have_text([flows.LONG_TEXT, *lines])
+    check(page)
+
+
+def test_a_failed_fan_out_shows_which_executors_failed_without_the_code(page, serve, check):
+    serve(flows.two_of_three_fail).run_until_rest(flows.two_of_three_fail, "order", "s-1")
+    page.goto(serve().url("s-1"))
+    expect(page.get_by_text("is not loaded")).to_be_visible()
+    for name in ("Bank, failed", "Mail, failed", "Stock"):
+        expect(page.get_by_role("img", name=name, exact=True)).to_be_visible()
     check(page)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from urllib.parse import quote
 
 import pytest
@@ -79,7 +80,7 @@ def test_a_form_follows_the_type_keeps_every_digit_and_survives_a_mistake(page, 
     expect(form.get_by_role("alert")).to_contain_text("tags is not valid JSON")
     form.get_by_label("tags").fill('["rent"]')
     button(form, "Send answer").click()
-    expect(form.get_by_role("alert")).to_contain_text("$.amount")
+    expect(form.get_by_label("amount")).to_have_accessible_description(re.compile("decimal", re.IGNORECASE))
     form.get_by_label("amount").fill("10.10")
     button(form, "Send answer").click()
     expect(page.locator("article .notice")).to_have_text(

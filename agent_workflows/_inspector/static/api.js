@@ -37,10 +37,10 @@ async function call(method, path, values, body) {
     throw new Error(`The inspector failed with status ${response.status}. Its terminal says why.`);
   }
   const data = JSON.parse(text, exactly);
-  if (!response.ok) throw Object.assign(new Error(data.error), { status: response.status, path: data.path });
+  if (!response.ok) throw Object.assign(new Error(data.error), { status: response.status, path: data.path, problem: data.problem });
   return data;
 }
 
 export const get = (path, values) => call("GET", path, values);
 export const post = (path, values, body) => call("POST", path, values, body);
-export const put = (path, body) => call("PUT", path, {}, body);
+export const put = (path, values, body) => call("PUT", path, values, body);

@@ -1,16 +1,19 @@
 // The selected checkpoint: what changed, and what it holds. Also the session's last events.
 
+import { changeTable } from "./changes.js";
 import { conversation } from "./conversation.js";
-import { button, html, quiet, redraw, show } from "./dom.js";
+import { button, html, itemOf, quiet, redraw, show } from "./dom.js";
 import { nameOf } from "./tree.js";
-import { namedValues, paged, value } from "./values.js";
+import { namedValues, paged, table, value } from "./values.js";
 
 const TABS = ["Changes", "State", "Messages", "Conversations", "Events"];
 
 export class CheckpointPanel {
   #title = html("h3", {}, "Checkpoint");
   #id = html("code", { class: "quiet" });
-  #restore = button("Restore…", () => this.restore(this.#row), { class: "end" });
+  #restore = button("Restore…", () => this.restore(this.#row));
+  #edit = button("Edit…", () => this.edit(this.#loaded.view), { class: "end" });
+  #note = html("p", { class: "note halted" });
   #tabs = html("span", { class: "bar tabs", role: "group", "aria-label": "Show" });
   #against = html("select", { "aria-label": "Compare with", onchange: () => this.#load() });
   #mark = button("Mark", () => this.#markSelected(), { title: "Compare other checkpoints with this one" });
@@ -29,12 +32,13 @@ export class CheckpointPanel {
   #wanted = null;
   #loading = false;
 
-  constructor(read, restore, showPast) {
-    Object.assign(this, { read, restore, showPast });
+  constructor(read, restore, edit, showPast) {
+    Object.assign(this, { read, restore, edit, showPast });
     this.node = html(
       "section",
       { class: "panel checkpoint", "aria-label": "Checkpoint" },
-      html("div", { class: "bar top" }, this.#title, this.#id, this.#restore),
+      html("div", { class: "bar top" }, this.#title, this.#id, this.#edit, this.#restore),
+      this.#note,
       html("div", { class: "bar second" }, this.#tabs, this.#compare),
       this.#body,
     );
@@ -93,7 +97,15 @@ export class CheckpointPanel {
   }
 
   #draw() {
-    const { limited, events } = this.session;
+    const { limited, events, head, status } = this.session;
+    const view = this.#row && this.#loaded?.view;
+    const whyNoEdit =
+      (limited && "Editing needs the workflow's code.") ||
+      (view?.checkpoint_id !== head && "Only the head can be edited.") ||
+      (["running", "cancelled"].includes(status) && `A ${status} session cannot be edited.`);
+    this.#edit.disabled = Boolean(!view || whyNoEdit);
+    this.#edit.title = whyNoEdit || "";
+    this.#note.textContent = view?.note ?? "";
     this.#restore.disabled = Boolean(!this.#row || this.#row.damage || limited);
     this.#restore.title = limited ? "Restoring needs the workflow's code." : "";
     this.#compare.hidden = this.#tab !== "Changes" || !this.#row;
@@ -109,55 +121,22 @@ export class CheckpointPanel {
     redraw(this.#body, [this.#tab, loaded?.id, loaded?.against, loaded?.problem], () => {
       if (!loaded) return null;
       if (loaded.problem) return html("p", { class: "problem" }, loaded.problem);
-      return { Changes: changeTable, State: state, Messages: messages, Conversations: conversations }[this.#tab](loaded);
+      return { Changes: changes, State: state, Messages: messages, Conversations: conversations }[this.#tab](loaded);
     });
   }
 }
 
-function table(kind, headings, items, draw) {
-  const head = html(
-    "thead",
-    {},
-    html(
-      "tr",
-      {},
-      headings.map((each) => html("th", { scope: "col" }, each)),
-    ),
-  );
-  const wrap = (more) => html("tr", {}, html("td", { colspan: headings.length }, more));
-  const row = (item) => html("tr", {}, draw(item));
-  return html("table", { class: kind }, head, html("tbody", {}, paged(items, row, 0, wrap)));
-}
-
-/** Shortens random ids, and breaks between the steps. */
-function pathLabel(path) {
-  const steps = path.replace(/\b([0-9a-f]{6})[0-9a-f]{26}\b/g, "$1…").split(/(?=[.[])/);
-  return html(
-    "code",
-    {},
-    steps.map((step) => [step, html("wbr")]),
-  );
-}
-
-function changeTable({ changes, no_changes }) {
+function changes({ changes, no_changes }) {
   if (no_changes) return quiet(`There is nothing to compare it with. ${no_changes}`);
   if (!changes) return quiet("This is the first checkpoint of its run. See State and Messages for what it holds.");
-  if (!changes.length) return quiet("No differences.");
-  const side = (name, data, kind) =>
-    html("td", { class: name, colspan: kind && 2 }, kind && html("small", {}, kind), value(data));
-  return table("changes", ["Where", "Before", "After"], changes, ({ path, kind, before, after }) => [
-    html("th", { scope: "row", title: path }, pathLabel(path)),
-    kind === "changed" && [side("before", before), side("after", after)],
-    kind === "added" && side("after", after, kind),
-    kind === "removed" && side("before", before, kind),
-  ]);
+  return changeTable(changes);
 }
 
 const section = (title, content) => [html("h4", {}, title), content];
 const isEmpty = (data) => !Object.keys(data).length;
 
 function state({ view }) {
-  const parts = { "Shared state": view.shared_state, "Executor state": view.state, "Saved fields": view.fields };
+  const parts = { "Shared state": view.shared_state, "Executor state": view.state, "Saved fields": view.fields, Attributes: view.attributes };
   const filled = Object.entries(parts).filter(([, data]) => !isEmpty(data));
   return filled.length ? filled.map(([title, data]) => section(title, namedValues(data))) : quiet("It holds no state.");
 }
@@ -165,12 +144,13 @@ function state({ view }) {
 function messages({ view }) {
   const titled = (title, data) => show(html("div", { class: "message" }), html("strong", {}, title), value(data));
   const lists = [
-    ["Delivered next", view.messages, (each) => titled(`${each.source ?? "caller"} → ${each.target}`, each.message)],
+    ["Delivered next", view.messages, (each) => titled(`${each.source ?? "caller"} → ${each.target}${itemOf(each)}`, each.message)],
     [
       "Held at barriers",
       view.barriers,
       (each) => titled(`${each.target} waits for ${each.waiting_for.join(", ")}`, each.arrived),
     ],
+    ["Timers", view.timers, (each) => titled(`${each.key} → ${each.executor}${itemOf(each)}, ${each.due_at}`, each.message)],
     ["Pending requests", view.requests, (each) => titled(`${each.port_id} (${each.request_id})`, each.data)],
     [
       "Answers so far",

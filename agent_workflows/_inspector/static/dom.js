@@ -51,9 +51,36 @@ export function moment(iso) {
   return html("time", { datetime: iso, title: time.toString() }, text);
 }
 
+function timeLeft(time) {
+  const seconds = Math.round((time - Date.now()) / 1000);
+  const length = Math.abs(seconds);
+  const [size, unit] = [[86400, "day"], [3600, "hour"], [60, "minute"]].find(([size]) => size <= length) ?? [1, "second"];
+  const span = count(Math.round(length / size), unit);
+  return seconds > 0 ? `in ${span}` : `${span} overdue`;
+}
+
+/** A time to come, which `countDown` keeps up to date. With `whole`, its date and time stand before it. */
+export function deadline(iso, { whole = false } = {}) {
+  const time = new Date(iso);
+  const left = html("time", { class: "badge due", datetime: iso, title: time.toString() });
+  tick(left);
+  return [whole && `${time.toLocaleString([], { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" })} `, left];
+}
+
+function tick(node) {
+  const time = new Date(node.dateTime);
+  if (node.textContent !== timeLeft(time)) node.textContent = timeLeft(time);
+  node.classList.toggle("failed", time <= Date.now());
+}
+
+export const countDown = () => document.querySelectorAll("time.due").forEach(tick);
+
+/** What follows a name inside a map. */
+export const itemOf = ({ item_path }) => (item_path ?? []).map((index) => `[${index}]`).join("");
+
 /** Asks before something that cannot be taken back. */
 export function confirmed(question, consequence, verb) {
-  const dialog = document.querySelector("dialog");
+  const dialog = byId("confirm");
   byId("question").textContent = question;
   byId("consequence").textContent = consequence;
   byId("agree").textContent = verb;

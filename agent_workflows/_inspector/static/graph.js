@@ -3,7 +3,7 @@
 import { asText, button, count, html, quiet, redraw, show } from "./dom.js";
 import { layOut, pathOf, picture } from "./layout.js";
 
-const STATES = ["failed", "running", "waiting", "stranded", "missing", "next"];
+const STATES = ["failed", "running", "waiting", "stranded", "missing", "next", "sleeping"];
 const READABLE = 0.75;
 const MAX_CHIPS = 5;
 const MAX_PARTS_TRIED_UPRIGHT = 500;

@@ -21,7 +21,7 @@ export const pathOf = (id) => id.split("/").map((part) => part.replaceAll("%2F",
 
 function describe(node) {
   const path = pathOf(node.id);
-  const role = node.kind === "port" ? "request port" : node.kind === "sub-workflow" && "sub-workflow";
+  const role = node.kind === "port" ? "request port" : node.kind !== "executor" && node.kind;
   const roles = [node.is_start && path.length === 1 && "start", role, node.is_output && "output"];
   const name = fitted(path.at(-1), "600 13px");
   const detail = fitted([...roles, path.length > 1 && `in ${path.at(-2)}`].filter(Boolean).join(" · "), "11px");
@@ -50,7 +50,7 @@ export async function layOut({ nodes, edges }, direction) {
       label_width: label ? label.width : 0,
     })),
   };
-  const placed = await put("layout", sizes);
+  const placed = await put("layout", {}, sizes);
   const merged = (parts, positions) => parts.map((each, index) => ({ ...each, ...positions[index] }));
   return { ...placed, boxes: merged(boxes, placed.boxes), arrows: merged(arrows, placed.arrows) };
 }

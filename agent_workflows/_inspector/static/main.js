@@ -1,7 +1,7 @@
 // Follows the address, and polls for the list and the open session.
 
 import { takeToken } from "./api.js";
-import { byId, show } from "./dom.js";
+import { byId, countDown, show } from "./dom.js";
 import { SessionPage } from "./session.js";
 import { refreshList, steerList } from "./sessions.js";
 
@@ -87,5 +87,6 @@ addEventListener("hashchange", () => {
   navigate();
   (page ? main : byId("search")).focus();
 });
+setInterval(countDown, 1000);
 document.addEventListener("visibilitychange", refresh);
 navigate();

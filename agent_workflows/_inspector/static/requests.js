@@ -1,7 +1,7 @@
 // The pending requests, as forms.
 
 import { conversation, openCall } from "./conversation.js";
-import { asText, count, html, quiet, redraw } from "./dom.js";
+import { asText, count, deadline, html, itemOf, quiet, redraw } from "./dom.js";
 import { field } from "./fields.js";
 import { value } from "./values.js";
 
@@ -31,7 +31,10 @@ export class RequestsPanel {
       }
       // A conversation reaches the checkpoint only when its superstep ends.
       const question = this.#cards.get(key).querySelector(".question");
-      redraw(question, request.conversation ?? null, () => describe(request));
+      redraw(question, [request.conversation, request.expires_at], () => [
+        request.expires_at && html("p", {}, "Deadline: ", deadline(request.expires_at, { whole: true })),
+        describe(request),
+      ]);
     }
     const left = requests.length - wanted.size;
     this.#more.textContent = left ? `${count(left, "more request")} will appear as these are answered.` : "";
@@ -39,7 +42,7 @@ export class RequestsPanel {
   }
 
   #card(request) {
-    const title = html("h3", { title: `Request ${request.request_id}` }, `${request.port_id} waits for an answer`);
+    const title = html("h3", { title: `Request ${request.request_id}` }, `${request.port_id}${itemOf(request)} waits for an answer`);
     const form = request.schema
       ? this.#form(request)
       : quiet(request.problem ?? "Answering needs the workflow's code.");
@@ -60,7 +63,7 @@ export class RequestsPanel {
         event.target.reset();
       } catch (error) {
         const blamed = error.field ?? (error.path && answer.find(error.path.slice(1)));
-        if (blamed) blamed.complain(error.message);
+        if (blamed) blamed.complain(error.problem ?? error.message);
         else problem.textContent = error.message;
         if (!blamed) problem.focus();
       }

@@ -3,9 +3,11 @@
 import { get, post } from "./api.js";
 import { CheckpointPanel } from "./checkpoint.js";
 import { button, confirmed, html, moment, redraw } from "./dom.js";
+import { openEditor } from "./editor.js";
 import { GraphPanel } from "./graph.js";
 import { HistoryPanel } from "./history.js";
 import { OutputsPanel } from "./outputs.js";
+import { MapsPanel, SetbacksPanel, TimersPanel } from "./progress.js";
 import { RequestsPanel } from "./requests.js";
 import { badge } from "./sessions.js";
 import { value } from "./values.js";
@@ -35,16 +37,21 @@ export class SessionPage {
     this.shell = shell;
     const read = (path, values) => get(path, { ...address, ...values });
     this.requests = new RequestsPanel((answer) => this.#respond(answer));
+    this.maps = new MapsPanel();
+    this.timers = new TimersPanel();
+    this.setbacks = new SetbacksPanel();
     this.outputs = new OutputsPanel();
     this.graph = new GraphPanel(() => this.history.followHead());
     this.checkpoint = new CheckpointPanel(
       read,
       (row) => this.#restore(row),
+      (view) => openEditor(address, view, () => (this.history.followHead(), shell.refresh())),
       (past) => this.graph.showPast(past),
     );
     this.history = new HistoryPanel(read, (row, tree) => this.checkpoint.select(row, tree));
     const past = html("div", { class: "past" }, this.history.node, this.checkpoint.node);
-    const parts = [this.#heading, this.#notices, this.requests.node, this.outputs.node, this.graph.node, past];
+    const panels = [this.requests, this.maps, this.timers, this.setbacks, this.outputs, this.graph];
+    const parts = [this.#heading, this.#notices, panels.map((each) => each.node), past];
     this.node = html("article", { class: "stack", hidden: true }, parts);
   }
 
@@ -56,8 +63,7 @@ export class SessionPage {
     this.node.hidden = false;
     this.#drawHeading(state);
     this.#drawNotices(state);
-    this.requests.update(state);
-    this.checkpoint.update(state);
+    for (const panel of [this.requests, this.maps, this.timers, this.checkpoint]) panel.update(state);
     this.graph.showLive(state.lit);
     this.shell.changed();
   }
@@ -66,14 +72,15 @@ export class SessionPage {
   async refreshHistory() {
     const state = this.#state;
     if (!state) return;
-    const graph = [state.workflow, state.status === "running" ? Boolean(state.head) : state.head].join();
+    const graph = [state.workflow, state.workflow_version, state.status === "running" ? Boolean(state.head) : state.head].join();
     if (graph !== this.#graphOf) {
       this.graph.draw(await get("graph", this.address).catch((error) => ({ problem: error.message })));
       this.#graphOf = graph;
     }
     // They take a pass over all events, so they wait until the session rests.
     if (state.status !== "running" && state.version !== this.#outputsOf) {
-      const outputs = state.events.length ? await get("outputs", this.address) : [];
+      const { outputs = [], setbacks = [] } = state.events.length ? await get("results", this.address) : {};
+      this.setbacks.update(setbacks);
       this.outputs.update(outputs, state.output, state.sequence_numbers[0] > 1);
       this.#outputsOf = state.version;
     }
@@ -85,21 +92,28 @@ export class SessionPage {
     this.#historyDue = performance.now() + 4 * (performance.now() - started);
   }
 
-  #drawHeading({ session, owner, workflow, status, is_stranded, updated }) {
+  #drawHeading({ session, owner, workflow, workflow_version, status, is_stranded, updated, attributes }) {
     const live = ["new", "running", "paused", "halted", "sleeping"].includes(status);
-    redraw(this.#heading, [workflow, status, is_stranded, updated.slice(0, 19)], () => [
+    redraw(this.#heading, [workflow, workflow_version, status, is_stranded, updated.slice(0, 19), attributes], () => [
       html("h2", {}, session),
       html("span", { role: "status" }, badge({ status, is_stranded })),
-      html("span", { class: "quiet" }, workflow, owner && ` · owner ${owner}`, " · changed ", moment(updated)),
+      html("span", { class: "quiet" }, `${workflow}, version ${workflow_version}`, owner && ` · owner ${owner}`, " · changed ", moment(updated)),
+      Object.entries(attributes).map(([name, each]) => html("span", { class: "badge attribute" }, `${name}=${each}`)),
       status === "failed" && button("Retry…", () => this.#retry(), { class: "end primary", "data-key": "retry" }),
       live && button("Cancel session…", () => this.#cancel(), { class: "end", "data-key": "cancel" }),
     ]);
   }
 
-  #drawNotices({ status, error, traceback, notes, limited, output, stranded }) {
+  #drawNotices({ status, error, traceback, notes, limited, output, stranded, workflow_version, loaded_version }) {
     const notice = (kind, ...children) => html("div", { class: `notice ${kind}` }, children);
     const stalled = status === "running" && performance.now() - this.#changedAt > QUIET_MILLISECONDS;
-    redraw(this.#notices, [status, stalled, error, traceback, notes, limited, output, stranded], () => [
+    const older =
+      loaded_version > workflow_version &&
+      ["paused", "sleeping", "halted", "failed"].includes(status) &&
+      `It is in version ${workflow_version}, and the code here is version ${loaded_version}. If a migration covers it, it migrates when it next has work.`;
+    // Panels show barriers, maps, timers and deadlines in full.
+    const shownElsewhere = new RegExp(`^(Timer |Request .* times out at |Map .* is working on${stranded.length ? "|The barrier before" : ""})`);
+    redraw(this.#notices, [status, stalled, older, error, traceback, notes, limited, output, stranded], () => [
       stranded.map(({ target, arrived, waiting_for }) =>
         notice(
           "stranded",
@@ -116,8 +130,8 @@ export class SessionPage {
           traceback && html("details", {}, html("summary", {}, "Traceback"), html("pre", { tabindex: 0 }, traceback)),
         ),
       output ? notice("idle", html("strong", {}, "Last output "), output) : null,
-      [MEANINGS[status], stalled && NO_NEWS, ...notes.filter((each) => !(stranded.length && each.startsWith("The barrier before")))].filter(Boolean).map((note) => notice("", note)),
-      limited && notice("", limited, " Until then, this page cannot answer, restore or run handlers."),
+      [MEANINGS[status], stalled && NO_NEWS, older, ...notes.filter((each) => !shownElsewhere.test(each))].filter(Boolean).map((note) => notice("", note)),
+      limited && notice("", limited, " Until then, this page cannot answer, edit, restore or run handlers, and may leave out events and outputs that hold its classes."),
     ]);
   }
 

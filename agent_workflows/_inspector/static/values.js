@@ -59,3 +59,18 @@ export const namedValues = (data) =>
     { class: "value" },
     paged(Object.entries(data), ([name, each]) => entry(name, each, 3)),
   );
+
+export function table(kind, headings, items, draw) {
+  const head = html(
+    "thead",
+    {},
+    html(
+      "tr",
+      {},
+      headings.map((each) => html("th", { scope: "col" }, each)),
+    ),
+  );
+  const wrap = (more) => html("tr", {}, html("td", { colspan: headings.length }, more));
+  const row = (item) => html("tr", {}, draw(item));
+  return html("table", { class: kind }, head, html("tbody", {}, paged(items, row, 0, wrap)));
+}
