@@ -113,9 +113,11 @@ class DurableExecutionEnvironment(SessionChanges):
         Raises `SessionChangedError` unless `if_last`, when given, is the session's last sequence number (0 for none),
         `InputTypeError`, or what `send_responses` and `restore` raise.
         """
+        if isinstance(messages, str | bytes):
+            raise ConfigurationError("messages is a list, as in messages=[text]. Text alone would be sent in pieces.")
         messages, responses = list(messages), list(responses)
         # There is always an event, or a second call with the same `if_last` would pass too.
-        extras = Extras(list(events) or [InputSubmittedEvent()], if_last, _checked_state(state))
+        extras = Extras(list(events) or [InputSubmittedEvent()], _checked_last(if_last), _checked_state(state))
         if not messages and not responses:
             raise ConfigurationError("submit needs a message or a response.")
         if restore is not None and (responses or at is not None):
@@ -139,6 +141,7 @@ class DurableExecutionEnvironment(SessionChanges):
                     return (await client.start(messages, extras, only_over=over)).after
             if session is None:
                 raise await self._deployment.database.read(client.address.missing_in)
+            client.address.pin(session)
             await client.check_graph(session)
             return (await client.send(messages, responses, at and check_info(at), extras)).after
 
@@ -156,7 +159,7 @@ class DurableExecutionEnvironment(SessionChanges):
         With `at`, raises `StaleCheckpointError` unless the session is paused at that checkpoint.
         """
         deployment, address, at = self._deployment, self._address(session_id), at and check_info(at)
-        submission = commands.Submission(deployment.facilities.clock, if_last=if_last)
+        submission = commands.Submission(deployment.facilities.clock, if_last=_checked_last(if_last))
         if events := list(events):
             codec = await deployment.codec_for(await deployment.database.read(address.read))
             submission = submission._replace(events=codec.batch(events))
@@ -191,7 +194,7 @@ class DurableExecutionEnvironment(SessionChanges):
 
     async def _resume(self, workflow: Workflow, checkpoint: CheckpointInfo) -> RunHandle:
         async with self._client(workflow, checkpoint.session_id, keep=True) as client:
-            run = RemoteRun(client, *(await client.restore(checkpoint))[:2])
+            run = RemoteRun(client, *(await client.restore(checkpoint, may_interrupt=False))[:2])
             await run.read_index()
             await run.catch_up()
         return run
@@ -214,6 +217,10 @@ class DurableExecutionEnvironment(SessionChanges):
             if not keep:
                 with anyio.CancelScope(shield=True):
                     await runtime.aclose(shared_too=False)
+
+
+def _checked_last(if_last: int | None) -> int | None:
+    return None if if_last is None else check_number(if_last, "if_last")
 
 
 def _checked_state(state: Mapping[str, Mapping[str, Any]] | None) -> dict[str, dict[str, Any]] | None:

@@ -137,7 +137,12 @@ class Client:
                 continue
 
     async def restore(
-        self, checkpoint: CheckpointInfo, messages: Sequence[object] = (), extras: Extras = _NO_EXTRAS
+        self,
+        checkpoint: CheckpointInfo,
+        messages: Sequence[object] = (),
+        extras: Extras = _NO_EXTRAS,
+        *,
+        may_interrupt: bool = True,
     ) -> Receipt:
         stored, history = await self.log.read(checkpoint), self._history()
         if stored.version == self.workflow.version:
@@ -153,7 +158,7 @@ class Client:
         submission, code = self._submission(messages, extras._replace(events=events)), self._code(self._digests.whole)
         return await self.deployment.command(
             lambda c: commands.restore(
-                c, self.address, checkpoint.checkpoint_id, code, summary, asked, submission, migration
+                c, self.address, checkpoint.checkpoint_id, code, summary, asked, submission, migration, may_interrupt
             )
         )
 

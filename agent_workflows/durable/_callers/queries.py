@@ -97,10 +97,18 @@ class SessionQueries(ExecutionEnvironment):
                 connection, wanted, page, sessions.time_of(connection, deployment.facilities.clock)
             )
 
+        while True:
+            stored = await deployment.database.read(read)
+            inbox = await self._readable(stored)
+            if limit is None or len(inbox) >= limit or len(stored) != page.limit:
+                return inbox[:limit]
+            page = page._replace(limit=limit + len(stored) - len(inbox))  # a short page would pass for the last
+
+    async def _readable(self, stored: list[listing.StoredRequest]) -> list[OpenRequest]:
         inbox = []
-        for session, asked_at, question in await deployment.database.read(read):
+        for session, asked_at, question in stored:
             try:
-                request = (await deployment.codec_for(session)).load_request_or_sketch(question)
+                request = (await self._deployment.codec_for(session)).load_request_or_sketch(question)
             except CheckpointCorruptError as error:
                 logger.error("A request of session %r is left out of the list: %s", session.id, error)
                 continue

@@ -134,15 +134,20 @@ def restore(
     asked: RequestsOfSnapshot,
     submission: Submission,
     migration: Revised | None,
+    may_interrupt: bool,
 ) -> Receipt:
-    """With `migration`, the checkpoint is of an older version, and `summary` and `asked` are of the migrated one."""
+    """With `migration`, the checkpoint is of an older version, and `summary` and `asked` are of the migrated one.
+
+    Without `may_interrupt`, the caller means to go on, and a worker that holds the lease may just have been killed.
+    """
     try:
         session = address.lock(connection)
         checkpoint_table.retrieve(connection, address.store_key, checkpoint_id)
     except CheckpointNotFoundError:
         raise not_found(address.session_id, checkpoint_id) from None
     check_last(session, submission.if_last)
-    keys, keeps_keys = session.key_branch, session.keeps_keys(checkpoint_id, summary.left, session.lease_until > 0)
+    interrupts = may_interrupt and session.lease_until > connection.now()
+    keys, keeps_keys = session.key_branch, session.keeps_keys(checkpoint_id, summary.left, interrupts)
     _begin_branch(connection, session, code)
     if keeps_keys:
         session.branch = f"{keys}.{session.branch}"

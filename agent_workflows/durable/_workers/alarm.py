@@ -58,7 +58,9 @@ class Alarm:
                 due, seconds = None, 1
             if due is not None:
                 self._set_for = due
-                seconds = min(seconds, max((due - now) / 1e6, 0.001)) if self._clock is SYSTEM_CLOCK else seconds
+                # One that is due and was not woken is locked by another process, which may be frozen.
+                wait = (due - now) / 1e6 if due > now else POLL_INTERVAL
+                seconds = min(seconds, max(wait, 0.001)) if self._clock is SYSTEM_CLOCK else seconds
             await self._earlier.wait(seconds)
 
     async def _ring(self) -> tuple[int | None, int]:
@@ -79,7 +81,8 @@ class Alarm:
     def _read_next(self, connection: Connection) -> tuple[int | None, int]:
         sql = f"""SELECT wakes_at FROM agent_workflows_sessions {_INDEXED[connection.dialect]}
             WHERE {_WAITING} ORDER BY wakes_at LIMIT 1"""
-        due = [due for (due,) in connection.execute(sql) if type(due) is int]
+        # A fraction is damage, and waking that session fails it. Text sorts last, so it hides no other's time.
+        due = [due for (due,) in connection.execute(sql) if isinstance(due, int | float)]
         return min(due, default=None), time_of(connection, self._clock)
 
     def _wake_due(self, connection: Connection) -> list[Session]:
