@@ -44,6 +44,22 @@ class Call(Generic[T]):
         await self.woken.wait()
 
 
+class Part(Call[Any]):
+    """One item of a call whose function takes many, and gives a result for each."""
+
+    __slots__ = ("item", "result")
+
+    def __init__(self, function: Callable[..., Any], item: object) -> None:
+        super().__init__(function, idempotent=True)
+        self.item = item
+        self.result: object = None
+
+    @staticmethod
+    def merge(parts: "list[Part]") -> Call[Any]:
+        function: Callable[..., Any] = parts[0].function
+        return Call(lambda connection: function(connection, [part.item for part in parts]), idempotent=True)
+
+
 class _Queue:
     def __init__(self) -> None:
         self.waiting: dict[Call[Any], None] = {}

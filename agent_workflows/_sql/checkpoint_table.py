@@ -8,7 +8,7 @@ Every change first locks the session, which makes the order of `position` the or
 """
 
 import hashlib
-import uuid
+import os
 from collections.abc import Iterable
 
 from agent_workflows._checkpoints.store import not_found
@@ -41,6 +41,7 @@ SCHEMA = Schema(
     ),
 )
 
+_INSERT = "INSERT INTO agent_workflows_checkpoints (session, id, address, parent, value) VALUES (?, ?, ?, ?, ?)"
 _BEFORE_INSERT = """
     SELECT (SELECT 1 FROM agent_workflows_checkpoints WHERE address = ?),
            (SELECT 1 FROM agent_workflows_checkpoints WHERE address = ?),
@@ -66,7 +67,7 @@ _LATEST = """
 
 
 def new_checkpoint_id() -> str:
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()
 
 
 def session_key(session_id: str) -> bytes:
@@ -108,10 +109,13 @@ def insert(
         raise CheckpointConflictError(
             f"Another run has already continued session {session_id!r} from checkpoint {parent_id!r}."
         )
-    connection.execute(
-        "INSERT INTO agent_workflows_checkpoints (session, id, address, parent, value) VALUES (?, ?, ?, ?, ?)",
-        (session, encode_text(checkpoint_id), address, parent, value),
-    )
+    connection.execute(_INSERT, (session, encode_text(checkpoint_id), address, parent, value))
+
+
+def append(connection: Connection, session_id: str, checkpoint_id: str, value: bytes, parent_id: str | None) -> None:
+    """`insert` for a caller who has the session to itself, a new id, and a parent that cannot have been deleted."""
+    address, parent = _address(session_id, checkpoint_id), parent_id and _address(session_id, parent_id)
+    connection.execute(_INSERT, (session_key(session_id), encode_text(checkpoint_id), address, parent, value))
 
 
 def retrieve(connection: Connection, session_id: str, checkpoint_id: str) -> bytes:

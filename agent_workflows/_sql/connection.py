@@ -1,5 +1,6 @@
 """What a transaction's function is given."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -21,6 +22,10 @@ class Connection(ABC):
         """Run one statement for each set of parameters, and return how many rows changed in all."""
 
     @abstractmethod
+    def execute_each(self, sql: str, params: Sequence[Sequence[object]]) -> None:
+        """`executemany` without the count, so it may be sent later. Parameters are None, int, str or bytes."""
+
+    @abstractmethod
     def lock(self, name: bytes) -> None:
         """Keep out other write transactions that lock `name`, until this one ends."""
 
@@ -28,9 +33,10 @@ class Connection(ABC):
     def now(self) -> int:
         """Microseconds since 1970 by the database's clock, read no earlier than the last `lock` was taken."""
 
-    @abstractmethod
     def notify(self, channel: str, payload: str = "") -> None:
         """Tell those who `Database.listen` on `channel`, if this commits. `payload` must be under 8,000 bytes."""
+        if self.dialect == "postgres":  # SQLite has no way to tell another process
+            self.execute_each("SELECT 1 FROM pg_notify(?, ?)", [(channel, payload)])
 
     @abstractmethod
     def roll_back(self) -> bool:
@@ -39,6 +45,16 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None:
         """For the pool: close the connection."""
+
+
+@functools.lru_cache(maxsize=256)
+def verb_of(sql: str) -> str:
+    return sql.split(None, 1)[0].upper()
+
+
+@functools.lru_cache(maxsize=256)
+def gives_no_rows(sql: str) -> bool:
+    return verb_of(sql) in ("INSERT", "UPDATE", "DELETE") and "RETURNING" not in sql.upper()
 
 
 def encode_text(text: str) -> bytes:

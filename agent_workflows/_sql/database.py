@@ -8,13 +8,14 @@ from typing import Any, Generic, Self, TypeVar
 import anyio
 import typing_extensions
 
-from agent_workflows._sql.batches import Batches, Call
+from agent_workflows._sql.batches import Batches, Call, Part
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.pool import Pool
 from agent_workflows._sql.schema import Schema
 from agent_workflows._sql.workers import Workers
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 C = typing_extensions.TypeVar("C", bound=Connection, default=Any)
 
 
@@ -51,8 +52,30 @@ class Database(ABC, Generic[C]):
         """
         call = Call(function, idempotent=idempotent)
         if not urgent:
-            await self._writes.submit(call, functools.partial(self._transact_together, write=True))
+            await self._writes.submit(call, self._write_batch)
         return await self._finish(call, self._urgent_writes if urgent else self._lone_writes, write=True)
+
+    async def write_merged(self, function: Callable[[Connection, Sequence[Item]], Sequence[object]], item: Item) -> Any:
+        """An idempotent write for which `function` is called once with the items of all who wait together.
+
+        Returns the item's result. After a failure that is None, and the caller learns more by an ordinary write.
+        """
+        part = Part(function, item)
+        await self._writes.submit(part, self._write_batch)
+        return part.result
+
+    def _write_batch(self, calls: list[Call[Any]]) -> None:
+        groups: dict[object, list[Part]] = {}
+        for call in calls:
+            if isinstance(call, Part):
+                groups.setdefault(call.function, []).append(call)
+        merged = [(Part.merge(parts), parts) for parts in groups.values()]
+        others = [call for call in calls if not isinstance(call, Part)]
+        self._transact_together([call for call, _ in merged] + others, write=True)
+        for call, parts in merged:
+            if isinstance(call.outcome, tuple):
+                for part, result in zip(parts, call.outcome[0], strict=True):
+                    part.result = result
 
     async def _finish(self, call: Call[T], workers: Workers, *, write: bool) -> T:
         if call.outcome is None:

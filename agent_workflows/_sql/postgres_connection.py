@@ -16,7 +16,7 @@ from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from agent_workflows._sql.connection import Connection, Row
+from agent_workflows._sql.connection import Connection, Row, gives_no_rows, verb_of
 from agent_workflows._sql.postgres_pipeline import Pipeline
 from agent_workflows._sql.postgres_url import connection_settings
 
@@ -47,16 +47,6 @@ _TRY_LOCK = f"SELECT taken, {_NOW} FROM pg_try_advisory_xact_lock(?::bigint) AS 
 
 class LockIsTaken(BaseException):
     """Ends a function that would have had to wait. It is no `Exception`, so that the function cannot catch it."""
-
-
-@functools.lru_cache(maxsize=256)
-def _verb(sql: str) -> str:
-    return sql.split(None, 1)[0].upper()
-
-
-@functools.lru_cache(maxsize=256)
-def _gives_no_rows(sql: str) -> bool:
-    return _verb(sql) in ("INSERT", "UPDATE", "DELETE") and "RETURNING" not in sql.upper()
 
 
 def connect(url: str) -> psycopg.Connection[Row]:
@@ -123,9 +113,9 @@ class PostgresConnection(Connection):
         self.send()
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        if _verb(sql) != "SELECT":
+        if verb_of(sql) != "SELECT":
             self._before_change()
-        if _gives_no_rows(sql):
+        if gives_no_rows(sql):
             self._pipeline.add(sql, params)
             return []
         results: list[PGresult] = []
@@ -143,6 +133,10 @@ class PostgresConnection(Connection):
         self.send()
         return sum(result.command_tuples or 0 for result in results)
 
+    def execute_each(self, sql: str, params: Sequence[Sequence[object]]) -> None:
+        self._before_change()
+        self._pipeline.add_each(sql, params)
+
     def lock(self, name: bytes) -> None:
         def note(result: PGresult) -> None:
             [(is_taken_by_us, self._locked_at)] = self._pipeline.rows(result)
@@ -159,10 +153,6 @@ class PostgresConnection(Connection):
         if self._locked and self._locked_at is None:
             self.send()
         return self._locked_at or int(self.execute(f"SELECT {_NOW}")[0][0])
-
-    def notify(self, channel: str, payload: str = "") -> None:
-        self._before_change()
-        self._pipeline.add("SELECT 1 FROM pg_notify(?, ?)", (channel, payload))
 
     def _before_change(self) -> None:
         if self._is_trying_lock:

@@ -9,6 +9,7 @@ import itertools
 import re
 import selectors
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
@@ -44,6 +45,17 @@ class Pipeline:
         command = _with_numbered_placeholders(sql)
         self._pgconn.send_query_params(command, values, transformer.types, transformer.formats, Format.BINARY)
         self._readers.append(read)
+
+    def add_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        """The server parses the statement once. It is unnamed, and so lasts only until the next."""
+        if len(rows) == 1:
+            self.add(sql, rows[0])
+            return
+        self._pgconn.send_prepare(b"", _with_numbered_placeholders(sql))
+        for row in rows:
+            values = [each if each is None or type(each) is bytes else str(each).encode() for each in row]
+            self._pgconn.send_query_prepared(b"", values, [int(type(each) is bytes) for each in row])
+        self._readers += [None] * (len(rows) + 1)
 
     def send(self) -> None:
         """Wait for all that is queued, and raise the first error, after which the server has skipped the rest."""

@@ -73,14 +73,14 @@ class _SqliteConnection(Connection):
     def executemany(self, sql: str, params: Iterable[Sequence[Any]]) -> int:
         return self._raw.executemany(sql, params).rowcount
 
+    def execute_each(self, sql: str, params: Sequence[Sequence[Any]]) -> None:
+        self._raw.executemany(sql, params)
+
     def lock(self, name: bytes) -> None:
         """A write transaction already holds the whole file."""
 
     def now(self) -> int:
         return time.time_ns() // 1000
-
-    def notify(self, channel: str, payload: str = "") -> None:
-        """SQLite has no way to tell another process."""
 
     def roll_back(self) -> bool:
         try:

@@ -9,6 +9,7 @@ import anyio
 
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._errors import CheckpointStoreError, ConfigurationError, RunStateError
+from agent_workflows._execution.event_queue import Signal
 from agent_workflows._kernel.lifecycle import RUNNING, WAITING
 from agent_workflows._kernel.runtime import Facilities
 from agent_workflows._sql.connection import Connection
@@ -16,11 +17,12 @@ from agent_workflows._sql.database import Database
 from agent_workflows._times import Clock
 from agent_workflows.durable._catalog import Catalog, Factory, runtime_for, without_classes
 from agent_workflows.durable._monitor import POLL_INTERVAL, Monitor
-from agent_workflows.durable._storage.claims import Claim, claim_sessions
+from agent_workflows.durable._storage.claims import Claim, claim_sessions, release_session
 from agent_workflows.durable._storage.codec import Codec, Errors
 from agent_workflows.durable._storage.commands import Receipt
+from agent_workflows.durable._storage.events import Handover
 from agent_workflows.durable._storage.manager import SessionStore
-from agent_workflows.durable._storage.sessions import Session, lock_session, read_session, time_of
+from agent_workflows.durable._storage.sessions import Notice, Session, lock_session, read_session, save_session, time_of
 from agent_workflows.durable._workers.alarm import Alarm
 from agent_workflows.durable._workers.stepper import Turn
 from agent_workflows.durable._workers.worker import Worker
@@ -72,11 +74,13 @@ class Deployment(ABC):
     async def running(self) -> AsyncIterator[None]:
         """To be left without an exception, so that the caller's own does not pass through the task group."""
         self.monitor, self.worker, self._alarm = Monitor(self.database), Worker(self), Alarm(self)
+        self._claimed: list[Claim] = []
+        self._has_claimed = Signal()
         own: list[Task] = [self.monitor.listen, self.monitor.poll, self.worker.keep_leases]
         try:
             await self.database.open()
             async with self.worker.loaded.kept(), self.dispatching() as dispatchers, anyio.create_task_group() as group:
-                for task in (*own, *((self._alarm.run, *dispatchers) if self.works else ())):
+                for task in (*own, *((self._alarm.run, self._start_claimed, *dispatchers) if self.works else ())):
                     group.start_soon(task)
                 self.entered = True
                 try:
@@ -92,10 +96,53 @@ class Deployment(ABC):
     async def command(self, command: Callable[[Connection], Receipt]) -> Receipt:
         """Store a caller's command, and see that those here and elsewhere who must act on it do."""
         self.check_entered()
-        began = anyio.current_time()
-        receipt = await self.database.write(command)
-        await self.announce(receipt.session, began)
-        return receipt
+        began, has_room = anyio.current_time(), self.works and self.take_room()
+        claims: list[Claim] = []
+
+        def store(connection: Connection) -> Receipt:
+            receipt = command(connection)
+            session, claims[:] = receipt.session, []
+            if has_room and self._is_unclaimed(session):  # which spares a transaction, and the wait for a worker
+                claims[:] = claim_sessions(connection, [session], self.lease, self.facilities.clock)
+            else:
+                save_session(connection, session)
+            return receipt
+
+        try:
+            receipt = await self.database.write(store)
+            session = receipt.session
+            self.note_write(session, Handover(session, receipt.after, answered=receipt.answered))
+            await self.monitor.dismiss(session.key, session.epoch, began)
+            if claims and self.entered:
+                self._claimed.append(claims.pop())
+                self._has_claimed.notify()
+                has_room = False
+            elif session.status is RUNNING and not (session.claimed and self.monitor.is_worked_on_here(session.key)):
+                await self.wake(session)
+            return receipt
+        finally:
+            if has_room:
+                self.give_room()
+            if claims:  # which may be stored. If even this fails, it runs out and counts as a crash
+                key, epoch = claims[0].session.key, claims[0].session.epoch
+                with anyio.CancelScope(shield=True), contextlib.suppress(CheckpointStoreError):
+                    await self.database.write(lambda c: release_session(c, key, epoch, False), idempotent=True)
+
+    def _is_unclaimed(self, session: Session) -> bool:
+        is_free = session.status is RUNNING and not (session.claimed or session.lease_until or session.crashes)
+        return is_free and self.catalog.can_run(session)
+
+    async def _start_claimed(self) -> None:
+        """A task of the deployment's starts them, so that handlers do not get the caller's context variables."""
+        async with anyio.create_task_group() as group:
+            while True:
+                try:
+                    if not self._claimed:
+                        await self._has_claimed.wait()
+                finally:  # under cancellation, they only give their claims back
+                    claimed, self._claimed = self._claimed, []
+                    for claim in claimed:
+                        group.start_soon(self.work_through, claim)
 
     async def announce(self, session: Session, began: float) -> None:
         """`began` is the loop's time before the write."""
@@ -110,8 +157,8 @@ class Deployment(ABC):
         await (await runtime_for(workflow, session.id, session.owner, self.facilities)).aclose(shared_too=False)
         return Codec(workflow._derive(Registry), self.errors)
 
-    def note_write(self, session: Session) -> None:
-        self.monitor.changed(session.key, session.revision)
+    def note_write(self, session: Session, handover: Handover | None = None) -> None:
+        self.monitor.changed(Notice.of(session), handover)
         if session.wakes_at is not None and session.status in WAITING:
             self._alarm.expect(session.wakes_at)
 
@@ -144,6 +191,17 @@ class Deployment(ABC):
     @abstractmethod
     def dispatching(self) -> contextlib.AbstractAsyncContextManager[Sequence[Task]]:
         """Connect, and give the tasks that bring a worker its sessions."""
+
+    @abstractmethod
+    def take_room(self) -> bool:
+        """Count one more session against `max_concurrent_sessions`, if it fits."""
+
+    @abstractmethod
+    def give_room(self) -> None: ...
+
+    @abstractmethod
+    async def work_through(self, claim: Claim) -> None:
+        """Work on a session that a command has claimed, and then give back its room."""
 
     @abstractmethod
     async def wake(self, session: Session) -> None:

@@ -27,9 +27,8 @@ from agent_workflows.durable._catalog import runtime_for
 from agent_workflows.durable._deployment import Deployment
 from agent_workflows.durable._events import InputSubmittedEvent
 from agent_workflows.durable._storage import commands
-from agent_workflows.durable._storage.events import check_kept
 from agent_workflows.durable._storage.manager import SessionManager
-from agent_workflows.durable._storage.sessions import Session, intact, read_session
+from agent_workflows.durable._storage.sessions import intact, read_session
 
 
 class DurableExecutionEnvironment(SessionChanges):
@@ -78,16 +77,7 @@ class DurableExecutionEnvironment(SessionChanges):
         if after is not None:
             check_number(after, "after")
         async with self._client(workflow, session_id, keep=True) as client:
-            session = await self._deployment.database.read(client.address.read)
-            await client.check_graph(session)
-            if after is not None:
-                check_kept(session, after)
-                _check_reached(session, after)
-            run = RemoteRun(client, session, session.last_event if after is None else after)
-            if after is None:
-                await run.read_index()
-            await run.catch_up(announce=after is None, replay=after is not None)
-        return StreamingRun(run)
+            return StreamingRun(await RemoteRun.attach(client, after))
 
     async def submit(
         self,
@@ -190,12 +180,11 @@ class DurableExecutionEnvironment(SessionChanges):
     async def _start(self, workflow: Workflow, session_id: str, inputs: Sequence[object], complete: bool) -> RunHandle:
         async with self._client(workflow, session_id, keep=True) as client:
             messages = [each for input in inputs for each in await client.runtime.first_messages(input, complete)]
-            return RemoteRun(client, *(await client.start(messages))[:2])
+            return RemoteRun.of_new_session(client, await client.start(messages))
 
     async def _resume(self, workflow: Workflow, checkpoint: CheckpointInfo) -> RunHandle:
         async with self._client(workflow, checkpoint.session_id, keep=True) as client:
             run = RemoteRun(client, *(await client.restore(checkpoint, may_interrupt=False))[:2])
-            await run.read_index()
             await run.catch_up()
         return run
 
@@ -232,8 +221,3 @@ def _checked_state(state: Mapping[str, Mapping[str, Any]] | None) -> dict[str, d
         check_id(scope, "A scope name"): {check_id(key, "A state key"): value for key, value in values.items()}
         for scope, values in state.items()
     }
-
-
-def _check_reached(session: Session, after: int) -> None:
-    if after > session.last_event:
-        raise ConfigurationError(f"Session {session.id!r} is at sequence number {session.last_event}, not {after}.")

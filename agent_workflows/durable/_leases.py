@@ -40,17 +40,29 @@ _POLL_INTERVAL = 0.05
 class _Leases(Deployment):
     @contextlib.asynccontextmanager
     async def dispatching(self) -> AsyncIterator[Sequence[Task]]:
-        self._probation, self._busy = Probation(self.lease, self.max_crashes), 0
+        self._probation = Probation(self.lease, self.max_crashes)
+        # The sessions that are being worked on, and the room that a search for more may fill.
+        self._busy = self._promised = 0
         yield [self._take_sessions]
 
     async def wake(self, session: Session) -> None:
         self.monitor.work_arrived.give()
 
+    def take_room(self) -> bool:
+        has_room = self._busy + self._promised < self.max_concurrent_sessions
+        self._busy += has_room
+        return has_room
+
+    def give_room(self) -> None:
+        if self._busy + self._promised >= self.max_concurrent_sessions:
+            self.monitor.work_arrived.give()
+        self._busy -= 1
+
     async def _take_sessions(self) -> None:
         is_expected = True
         async with anyio.create_task_group() as group:
             while True:
-                room = min(_CLAIMS_AT_ONCE, self.max_concurrent_sessions - self._busy)
+                room = self._promised = min(_CLAIMS_AT_ONCE, self.max_concurrent_sessions - self._busy)
                 find = functools.partial(self._find, room, set(self.worker.held), *self._probation.allowance())
                 try:
                     # Looking first keeps an idle worker from taking the write lock.
@@ -59,6 +71,7 @@ class _Leases(Deployment):
                 except CheckpointStoreError as error:
                     logger.warning("The worker waits for its database: %s", error)
                     await anyio.sleep(1)
+                self._promised = 0
                 seconds = min(SLOW_POLL_INTERVAL, self.lease / 4) if self.monitor.gets_notices else _POLL_INTERVAL
                 is_expected = await self.monitor.work_arrived.wait(seconds)
 
@@ -72,17 +85,17 @@ class _Leases(Deployment):
             for each in claims:
                 self._busy += 1
                 self._probation.begin(each.session.key, each.session.crashes)
-                group.start_soon(self._work, each)
+                group.start_soon(self.work_through, each)
         if len(claims) == _CLAIMS_AT_ONCE or any(each.session.crashes >= SUSPECT for each in claims):
             self.monitor.work_arrived.give()
         await anyio.lowlevel.checkpoint_if_cancelled()
 
-    async def _work(self, claim: Claim) -> None:
+    async def work_through(self, claim: Claim) -> None:
         await self.worker.advance(claim, Turn())
         self._probation.acquit(claim.session.key)
-        if self._busy == self.max_concurrent_sessions or claim.session.crashes >= SUSPECT:
+        if claim.session.crashes >= SUSPECT:
             self.monitor.work_arrived.give()
-        self._busy -= 1
+        self.give_room()
 
     def _find(
         self,

@@ -11,6 +11,7 @@ from agent_workflows._errors import CheckpointStoreError
 from agent_workflows._sql.connection import Connection
 from agent_workflows._sql.database import Database
 from agent_workflows.durable._nudge import Nudge
+from agent_workflows.durable._storage.events import Handover
 from agent_workflows.durable._storage.sessions import CHANNEL, Notice
 
 POLL_INTERVAL = 0.025
@@ -19,6 +20,7 @@ SLOW_POLL_INTERVAL = 2.0
 _KEYS_PER_QUERY = 500
 
 T = TypeVar("T")
+Reader = Callable[[Notice, Handover | None], None]
 
 
 class _Working(NamedTuple):
@@ -30,24 +32,30 @@ class _Working(NamedTuple):
 class Monitor:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._readers: dict[bytes, list[Callable[[int], None]]] = {}
+        self._readers: dict[bytes, list[Reader]] = {}
         self._workers: dict[bytes, list[_Working]] = {}
         self._someone_cares = anyio.Event()
         self._look_now = Nudge()
         self.gets_notices = False
         self.work_arrived = Nudge()
 
-    def reading(self, key: bytes, on_revision: Callable[[int], None]) -> contextlib.AbstractContextManager[None]:
-        """`on_revision` gets the session's revision whenever it may have changed: 0 if it is gone."""
-        return self._listed(self._readers, key, on_revision)
+    def reading(self, key: bytes, reader: Reader) -> contextlib.AbstractContextManager[None]:
+        """`reader` is called whenever the session may have changed. A notice can be older than the one before."""
+        return self._listed(self._readers, key, reader)
+
+    def look_soon(self) -> None:
+        self._look_now.give()
+
+    def is_worked_on_here(self, key: bytes) -> bool:
+        return key in self._workers
 
     def working(self, key: bytes, epoch: int, scope: anyio.CancelScope) -> contextlib.AbstractContextManager[None]:
         """`scope` is cancelled when the session has another epoch."""
         return self._listed(self._workers, key, _Working(epoch, scope, anyio.current_time()))
 
-    def changed(self, key: bytes, revision: int) -> None:
-        for on_revision in self._readers.get(key, ()):
-            on_revision(revision)
+    def changed(self, notice: Notice, handover: Handover | None = None) -> None:
+        for reader in self._readers.get(notice.key, ()):
+            reader(notice, handover)
 
     async def dismiss(self, key: bytes, epoch: int, before: float) -> None:
         """Stop the work here that began before a command which left the session at another epoch, and wait for it."""
@@ -69,7 +77,7 @@ class Monitor:
             return
         with contextlib.suppress(ValueError):  # another program may use the channel too
             notice = Notice.parse(payload)
-            self.changed(notice.key, notice.revision)
+            self.changed(notice)
             if notice.needs_worker:
                 self.work_arrived.give()
             if any(each.epoch != notice.epoch for each in self._workers.get(notice.key, ())):
@@ -93,7 +101,7 @@ class Monitor:
                 continue
             for key in keys:
                 notice = found.get(key) or Notice(key)
-                self.changed(key, notice.revision)
+                self.changed(notice)
                 for each in workers.get(key, ()):
                     if each.epoch != notice.epoch:
                         each.scope.cancel()
@@ -114,6 +122,7 @@ def _read_notices(connection: Connection, keys: list[bytes]) -> dict[bytes, Noti
     found: dict[bytes, Notice] = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         some = keys[start : start + _KEYS_PER_QUERY]
-        sql = f"SELECT key, revision, epoch FROM agent_workflows_sessions WHERE key IN ({', '.join('?' * len(some))})"
+        marks = ", ".join("?" * len(some))
+        sql = f"SELECT key, revision, epoch, created FROM agent_workflows_sessions WHERE key IN ({marks})"
         found |= {row[0]: Notice(*row) for row in connection.execute(sql, some)}
     return found

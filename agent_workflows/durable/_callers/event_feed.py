@@ -8,7 +8,7 @@ from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._kernel.lifecycle import ENDED, IDLE
 from agent_workflows.durable._monitor import SLOW_POLL_INTERVAL
 from agent_workflows.durable._nudge import Nudge
-from agent_workflows.durable._storage.sessions import Address, Session
+from agent_workflows.durable._storage.sessions import Address, Notice, Session
 
 if TYPE_CHECKING:
     from agent_workflows.durable._deployment import Deployment
@@ -38,11 +38,11 @@ class EventFeed:
     async def _wait_for_events(self) -> None:
         changed, known = Nudge(), 0
 
-        def on_revision(revision: int) -> None:
-            if revision != known:
+        def on_notice(notice: Notice, handover: object) -> None:
+            if notice.revision != known:
                 changed.give()
 
-        with self._deployment.monitor.reading(self._address.key, on_revision):
+        with self._deployment.monitor.reading(self._address.key, on_notice):
             while True:
                 session, events = await self._read_page(self._address, self._after)
                 self._address.pin(session)

@@ -9,7 +9,7 @@ from agent_workflows.durable._errors import SessionMovedError
 from agent_workflows.durable._storage import moves
 from agent_workflows.durable._storage.moves import COMMITTED, FROZEN, GONE, Move
 from agent_workflows.durable._storage.schema import identity
-from agent_workflows.durable._storage.sessions import Address, Session, intact, read_session
+from agent_workflows.durable._storage.sessions import Address, Notice, Session, intact, read_session
 
 
 async def move_session(source: Deployment, target: Deployment, address: Address) -> None:
@@ -40,7 +40,7 @@ async def move_session(source: Deployment, target: Deployment, address: Address)
         await target.announce(arrived, anyio.current_time())
     await source.database.make_room_to_delete()
     await source.database.write(lambda c: moves.clear(c, address, committed._replace(state=COMMITTED)), idempotent=True)
-    source.monitor.changed(address.key, 0)
+    source.monitor.changed(Notice(address.key))
 
 
 async def _copy(source: Deployment, target: Deployment, target_id: str, address: Address, frozen: Move) -> Move:

@@ -6,34 +6,39 @@ from typing import NamedTuple
 
 import anyio
 
-from agent_workflows._errors import CheckpointNotFoundError, CheckpointStoreError, WorkflowError
+from agent_workflows._errors import CheckpointNotFoundError, CheckpointStoreError, ConfigurationError, WorkflowError
 from agent_workflows._execution.handle import RunHandle
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
-from agent_workflows._graph.events import RequestInfoEvent
+from agent_workflows._graph.events import RequestInfoEvent, WorkflowEvent
 from agent_workflows._graph.notices import PendingTimer
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
 from agent_workflows._kernel.lifecycle import ENDED, HALTED, RUNNING, RunStatus
+from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection
 from agent_workflows.durable._callers.client import Client
 from agent_workflows.durable._errors import EventsPrunedError
 from agent_workflows.durable._logger import logger
 from agent_workflows.durable._session_info import explanation_of
-from agent_workflows.durable._storage.events import StoredBatch, read_page
+from agent_workflows.durable._storage.commands import Receipt
+from agent_workflows.durable._storage.events import Handover, StoredBatch, check_kept, read_page
 from agent_workflows.durable._storage.requests import read_pending
-from agent_workflows.durable._storage.sessions import Session
+from agent_workflows.durable._storage.sessions import Notice, Session
 from agent_workflows.durable._storage.summaries import load_timers, read_timers
 
 # Past this, events stay in the database until the reader has room. The session works on regardless.
 _READ_AHEAD = 1000
 # Seconds between two reads of a busy session, so that reading does not cost more than working.
 _BREATHER = 0.01
+_MAX_HANDED = 16
 
 
-class _Reading(NamedTuple):
-    session: Session
-    batches: list[StoredBatch]
-    # The open requests and the timers, if they have changed.
-    waits: tuple[list[bytes], bytes | None] | None
+class _Waits(NamedTuple):
+    questions: list[bytes]
+    timers: bytes | None
+
+
+def _read_waits(connection: Connection, session: Session) -> _Waits:
+    return _Waits(read_pending(connection, session), read_timers(connection, session))
 
 
 class RemoteRun(RunHandle):
@@ -53,30 +58,64 @@ class RemoteRun(RunHandle):
         self._known: set[str] = set()
         self._lock = anyio.Lock(fast_acquire=True)
         self._stale = True
+        # The highest revision that a notice has named since the last read began.
+        self._heard_of = 0
+        self._handed: list[Handover] = []
         self._commands_under_way = 0
         self._trouble: WorkflowError | None = None
         self._scope: anyio.CancelScope | None = None
 
-    async def catch_up(self, *, announce: bool = False, replay: bool = False) -> None:
-        """For a session that began before this run."""
+    @classmethod
+    def of_new_session(cls, client: Client, receipt: Receipt) -> "RemoteRun":
+        run = cls(client, receipt.session, receipt.after)
+        run._pending_version, run._stale = receipt.session.requests_version, False  # it waits for nothing yet
+        return run
+
+    @classmethod
+    async def attach(cls, client: Client, after: int | None) -> "RemoteRun":
+        """Without `after`, it announces the pending requests and goes on from the last event."""
+
+        def read(connection: Connection) -> tuple[Session, _Waits, list[str]]:
+            session = client.address.read(connection)
+            ids = checkpoint_table.index(connection, client.address.store_key) if after is None else []
+            return session, _read_waits(connection, session), ids
+
+        session, waits, ids = await client.deployment.database.read(read)
+        await client.check_graph(session)
+        run = cls(client, session, session.last_event if after is None else after)
+        run._pending, run._timers = await client.load_requests(session, waits.questions), waits.timers
+        run._pending_version, run._replays_through, run._stale = session.requests_version, session.last_event, False
+        if after is None:
+            run.checkpoints, run._known = [CheckpointInfo(session.id, id) for id in ids], set(ids)
+            run._to_announce = list(run._pending)
+        else:
+            check_kept(session, after)
+            if after > session.last_event:
+                raise ConfigurationError(
+                    f"Session {session.id!r} is at sequence number {session.last_event}, not {after}."
+                )
+        return run
+
+    async def catch_up(self) -> None:
+        await self.read_index()
         await self._sync(with_events=False)
-        self._replays_through = self._session.last_event if replay else self._cursor
-        if announce:
-            self._cursor = self._session.last_event
-            self._to_announce = list(self._pending)
 
     async def serve(self) -> None:
-        monitor = self._client.deployment.monitor
-        with anyio.CancelScope() as self._scope, monitor.reading(self._session.key, self._on_revision):
+        monitor, key = self._client.deployment.monitor, self._session.key
+        with anyio.CancelScope() as self._scope, monitor.reading(key, self._on_notice):
+            monitor.look_soon()  # for what has happened until now
             while self.serving:
-                behind = self._cursor < self._session.last_event and len(self.events.unread) < _READ_AHEAD
-                if self._trouble is not None or not (self._stale or behind):
+                if self._trouble is not None or not (self._handed or self._must_read()):
                     await self.events.room.wait()
                     continue
                 try:
-                    await self._sync()
-                    if self._session.status is RUNNING and self._cursor >= self._session.last_event:
+                    if not self._handed and not self._stale and self._is_ahead_of_its_worker():
                         await anyio.sleep(_BREATHER)
+                    await self._take_handed()
+                    if self._must_read():
+                        await self._sync()
+                        if self._has_all_so_far() and not monitor.is_worked_on_here(key):
+                            await anyio.sleep(_BREATHER)
                 except CheckpointStoreError as error:
                     logger.warning(
                         "The reader of session %r waits for its database: %s", self.runtime.session_id, error
@@ -92,10 +131,47 @@ class RemoteRun(RunHandle):
             self._scope.cancel()
         self.events.news.notify()
 
-    def _on_revision(self, revision: int) -> None:
-        if revision != self._session.revision:
+    def _on_notice(self, notice: Notice, handover: Handover | None) -> None:
+        if notice.created != self._session.created or type(notice.revision) is not int:
             self._stale = True
-            self.events.room.notify()
+        elif notice.revision > self._session.revision:
+            self._heard_of = max(self._heard_of, notice.revision)
+            if handover is not None and len(self._handed) < _MAX_HANDED:
+                self._handed.append(handover)
+        else:
+            return
+        self.events.room.notify()
+
+    def _must_read(self) -> bool:
+        is_behind = self._cursor < self._session.last_event and len(self.events.unread) < _READ_AHEAD
+        return self._stale or self._heard_of > self._session.revision or is_behind
+
+    def _is_ahead_of_its_worker(self) -> bool:
+        """The database can tell of a write a moment before the worker here hands it over."""
+        return self._has_all_so_far() and self._client.deployment.monitor.is_worked_on_here(self._session.key)
+
+    def _has_all_so_far(self) -> bool:
+        return self._session.status is RUNNING and self._cursor >= self._session.last_event
+
+    async def _take_handed(self) -> None:
+        """Each is taken only if it is all that has changed. Whatever is left is then read."""
+        async with self._lock:
+            handed, self._handed = self._handed, []
+            for session, after, batches, asked, answered in handed:
+                changes = session.requests_version - self._pending_version
+                if (
+                    session.revision > self._session.revision
+                    and (after, batches[-1].last if batches else after) == (self._cursor, session.last_event)
+                    and changes == len(asked) + len(answered)
+                    and session.workflow_version == self._session.workflow_version == self._client.workflow.version
+                    and len(self.events.unread) < _READ_AHEAD
+                ):
+                    events = self._client.codec.load_events(batches, after)
+                    if changes:
+                        new = await self._client.load_requests(session, asked)
+                        gone = {*answered, *(each.request_id for each in new)}
+                        self._pending = [each for each in self._pending if each.request_id not in gone] + new
+                    self._move_on(session, batches, events)
 
     async def _sync(self, with_events: bool = True) -> None:
         """Read the session, its pending requests and its next events, all as of one moment."""
@@ -103,37 +179,39 @@ class RemoteRun(RunHandle):
             self._client.deployment.check_entered()
             cursor, wanted = self._cursor, with_events and len(self.events.unread) < _READ_AHEAD
 
-            def read(connection: Connection) -> _Reading:
+            def read(connection: Connection) -> tuple[Session, list[StoredBatch], _Waits | None]:
                 session = self._client.address.read(connection)
                 batches = read_page(connection, session, cursor) if wanted else []
-                if session.requests_version == self._pending_version:
-                    return _Reading(session, batches, None)
-                return _Reading(session, batches, (read_pending(connection, session), read_timers(connection, session)))
+                is_known = session.requests_version == self._pending_version
+                return session, batches, None if is_known else _read_waits(connection, session)
 
-            self._stale = False
+            self._stale, self._heard_of = False, 0
             try:
                 session, batches, waits = await self._client.deployment.database.read(read)
+                events = self._client.codec.load_events(batches, cursor)
+                if waits is not None:
+                    self._pending = await self._client.load_requests(session, waits.questions)
+                    self._timers = waits.timers
+                if session.workflow_version != self._session.workflow_version:
+                    await self.read_index()  # no event names a migration's checkpoint
             except BaseException:
                 self._stale = True
                 raise
-            events = self._client.codec.load_events(batches, cursor)
-            if waits is not None:
-                questions, self._timers = waits
-                self._pending = await self._client.load_requests(session, questions)
-            if session.workflow_version != self._session.workflow_version:  # no event names a migration's checkpoint
-                await self.read_index()
-            self._session, self._pending_version = session, session.requests_version
-            if batches and cursor == self._cursor:
-                for event in events[: max(self._replays_through - cursor, 0)]:
-                    if event._ends_watch:
-                        event._ends_watch = False
-                self._cursor = batches[-1].last
-                self.events.unread += events
-                for batch in batches:
-                    if batch.checkpoint_id is not None and batch.checkpoint_id not in self._known:
-                        self.note_checkpoint(CheckpointInfo(self.runtime.session_id, batch.checkpoint_id))
-            self.events.news.notify()
-            self.events.room.notify()
+            self._move_on(session, batches, events)
+
+    def _move_on(self, session: Session, batches: Sequence[StoredBatch], events: list[WorkflowEvent]) -> None:
+        self._session, self._pending_version = session, session.requests_version
+        if batches:
+            for event in events[: max(self._replays_through - self._cursor, 0)]:
+                if event._ends_watch:
+                    event._ends_watch = False
+            self._cursor = batches[-1].last
+            self.events.unread += events
+            for batch in batches:
+                if batch.checkpoint_id is not None and batch.checkpoint_id not in self._known:
+                    self.note_checkpoint(CheckpointInfo(self.runtime.session_id, batch.checkpoint_id))
+        self.events.news.notify()
+        self.events.room.notify()
 
     async def read_index(self) -> list[CheckpointInfo]:
         index = await super().read_index()
@@ -142,7 +220,8 @@ class RemoteRun(RunHandle):
 
     async def begin_watch(self) -> None:
         self._trouble = None
-        await self._sync()
+        if self._must_read() or not self._is_ahead_of_its_worker():  # else no watch can end, and news will come
+            await self._sync()
         if self._session.status is HALTED and self._is_drained():
             await self._client.go_on()
             await self._sync()
@@ -193,7 +272,10 @@ class RemoteRun(RunHandle):
     ) -> int | None:
         with self._commanding():
             receipt = await self._client.send(messages, responses, at)
-            await self._sync_after_command()
+            with contextlib.suppress(WorkflowError):
+                await self._take_handed()
+            if self._session.revision < receipt.session.revision or self._must_read():
+                await self._sync_after_command()
         return receipt.after
 
     async def restore(self, checkpoint: CheckpointInfo) -> None:

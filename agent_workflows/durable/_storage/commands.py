@@ -1,4 +1,7 @@
-"""What a caller can do to a session. `SessionState` decides; each function stores that, in one write transaction."""
+"""What a caller can do to a session. `SessionState` decides; each function stores that, in one write transaction.
+
+One that returns a `Receipt` leaves the session's own row to `Deployment.command`, which may claim it at once.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,6 +32,7 @@ class Receipt(NamedTuple):
     session: Session
     after: int
     status_before: SessionStatus | None = None
+    answered: Sequence[str] = ()
 
 
 class Submission(NamedTuple):
@@ -122,7 +126,7 @@ def send(
             raise OvertakenError
         requests.answer(connection, session, answer.request_id, answer.value)
     add_inputs(connection, session, [answer.value for answer in answers], now)
-    return _finish(connection, session, submission)
+    return _finish(connection, session, submission)._replace(answered=[answer.request_id for answer in answers])
 
 
 def restore(
@@ -175,7 +179,6 @@ def hold(connection: Connection, address: Address, lease: float) -> Receipt:
     if session.status is RUNNING:
         session.dismiss_worker()
         session.claimed, session.lease_until = 1, connection.now() + int(lease * 1e6)
-        sessions.save_session(connection, session)
     return Receipt(session, session.last_event)
 
 
@@ -237,5 +240,4 @@ def _finish(connection: Connection, session: Session, submission: Submission) ->
     add_inputs(connection, session, submission.messages, now)
     session.wake_if_due(now)
     append_events(connection, session, submission.events)
-    sessions.save_session(connection, session)
     return Receipt(session, after)

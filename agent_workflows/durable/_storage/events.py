@@ -1,6 +1,6 @@
 """A session's events. They are stored a batch to a row, under the number of the last."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agent_workflows._checkpoints import wire
@@ -27,6 +27,18 @@ class StoredBatch(NamedTuple):
     value: bytes
 
 
+class Handover(NamedTuple):
+    """What a write here has stored, so that the session's runs here need not read it back."""
+
+    session: Session
+    # The sequence number before the write. `batches` may lack some of its events.
+    after: int
+    batches: Sequence[StoredBatch] = ()
+    # The requests that it asked, and the ids of those that it answered. It may have changed others too.
+    asked: Sequence[bytes] = ()
+    answered: Sequence[str] = ()
+
+
 def batches_of(trees: list[Tree], checkpoint_id: str | None = None) -> list[EventBatch]:
     """One, unless the events are too large together. `checkpoint_id` goes with the last."""
     try:
@@ -37,13 +49,13 @@ def batches_of(trees: list[Tree], checkpoint_id: str | None = None) -> list[Even
     return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint_id)
 
 
-def append_events(connection: Connection, session: Session, batches: Iterable[EventBatch]) -> None:
+def append_events(connection: Connection, session: Session, batches: Iterable[EventBatch]) -> list[StoredBatch]:
+    stored = []
     for batch in batches:
         session.last_event += batch.size
-        connection.execute(
-            "INSERT INTO agent_workflows_events VALUES (?, ?, ?, ?)",
-            (session.key, session.last_event, batch.checkpoint_id, batch.value),
-        )
+        stored.append(StoredBatch(session.last_event, batch.checkpoint_id, batch.value))
+        connection.execute("INSERT INTO agent_workflows_events VALUES (?, ?, ?, ?)", (session.key, *stored[-1]))
+    return stored
 
 
 def check_kept(session: Session, after: int) -> None:

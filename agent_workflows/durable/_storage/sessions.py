@@ -4,9 +4,12 @@ A session's `key` is a digest of its owner and id. Every write locks the row fir
 numbers of its events, have one order. Times are microseconds since 1970.
 """
 
+import functools
+import itertools
 import operator
 import os
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -73,6 +76,8 @@ class Session(SessionState):
 
     # What is wrong with the row. Such a session counts as failed, and is never written back.
     damage: str | None = None
+    # The values of its columns when it was last read or written, so that only those that change are written.
+    stored: tuple[Any, ...] = attrs.field(default=(), eq=False, repr=False)
 
     @property
     def pause_checkpoint(self) -> CheckpointInfo | None:
@@ -173,31 +178,54 @@ _CONVERSIONS = {
     "earlier_pauses": _Conversion(bytes, lambda cell: dict(unseal(cell, "Its list of pauses")), seal_unless_empty),
 }
 _FIXED = ("key", "owner_key", "owner", "id", "created")
-_COLUMNS = (*(each.name for each in attrs.fields(Session) if each.name not in (*_FIXED, "damage")), *_FIXED[::-1])
+_COLUMNS = (
+    *(each.name for each in attrs.fields(Session) if each.name not in (*_FIXED, "damage", "stored")),
+    *_FIXED[::-1],
+)
 _BINARY = ("key", "owner_key", "graph", "notes", "attributes", "classes")
 _CELL_TYPES = [
     _CONVERSIONS[name].cell if name in _CONVERSIONS else bytes if name in _BINARY else int for name in _COLUMNS
 ]
 _NULLABLE = {each.name for each in attrs.fields(Session) if each.default is None} | {"earlier_pauses"}
-_DUMPS = [(index, _CONVERSIONS[name].dump) for index, name in enumerate(_COLUMNS) if name in _CONVERSIONS]
-_CHANGING = len(_COLUMNS) - len(_FIXED)
+_CONVERTED = [(index, _CONVERSIONS[name]) for index, name in enumerate(_COLUMNS) if name in _CONVERSIONS]
+_DUMPS = {index: conversion.dump for index, conversion in _CONVERTED}
 _values_of = operator.attrgetter(*_COLUMNS)
+_DEFAULTS = _values_of(Session())
 
 _INSERT = f"INSERT INTO agent_workflows_sessions ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-_UPDATE = f"UPDATE agent_workflows_sessions SET {' = ?, '.join(_COLUMNS[:_CHANGING])} = ? WHERE key = ?"
 SESSION_COLUMNS = ", ".join(f"s.{name}" for name in _COLUMNS)
 
 
+@functools.lru_cache(maxsize=256)
+def _misfits(kinds: tuple[type, ...]) -> tuple[int, ...]:
+    """The cells that have the wrong type, in a row with cells of these types."""
+    return tuple(
+        index
+        for index, (name, wanted, kind) in enumerate(zip(_COLUMNS, _CELL_TYPES, kinds, strict=True))
+        if kind is not wanted and not (kind is types.NoneType and name in _NULLABLE)
+    )
+
+
+def _with_values(values: Sequence[Any]) -> Session:
+    return Session(**dict(zip(_COLUMNS, values, strict=True)), stored=tuple(values))
+
+
+def as_stored(session: Session) -> Session:
+    """A copy, without what has not been written."""
+    return _with_values(session.stored)
+
+
 def session_of(row: Row) -> Session:
-    session, damaged = Session(), []
-    for name, kind, cell in zip(_COLUMNS, _CELL_TYPES, row, strict=True):
-        if type(cell) is kind:
+    values, misfits = list(row), _misfits(tuple(map(type, row)))
+    for index, conversion in _CONVERTED:
+        if index not in misfits:
             try:
-                setattr(session, name, _CONVERSIONS[name].load(cell) if name in _CONVERSIONS else cell)
+                values[index] = _DEFAULTS[index] if row[index] is None else conversion.load(row[index])
             except (ValueError, CheckpointError):
-                damaged.append(name)
-        elif cell is not None or name not in _NULLABLE:
-            damaged.append(name)
+                misfits += (index,)
+    for index in misfits:
+        values[index] = _DEFAULTS[index]
+    session, damaged = _with_values(values), [_COLUMNS[index] for index in sorted(misfits)]
     if not damaged and not 0 <= session.consumed <= session.taken <= session.last_input:
         damaged.append("last_input")
     if damaged:
@@ -239,17 +267,23 @@ def save_session(connection: Connection, session: Session, now: int | None = Non
         return
     session.updated = now or connection.now()
     session.revision += 1
-    cells = list(_values_of(session))
-    for index, dump in _DUMPS:
-        if cells[index] is not None:
-            cells[index] = dump(cells[index])
+    before, session.stored = session.stored, _values_of(session)
     if session.revision == 1:
-        connection.execute(_INSERT, cells)
+        connection.execute(_INSERT, _cells(session, range(len(_COLUMNS))))
     else:
-        connection.execute(_UPDATE, [*cells[:_CHANGING], session.key])
-    Notice(session.key, session.revision, session.epoch, session.status is RUNNING and not session.claimed).send(
-        connection
-    )
+        changed = tuple(itertools.compress(range(len(_COLUMNS)), map(operator.ne, before, session.stored)))
+        connection.execute(_update_of(changed), [*_cells(session, changed), session.key])
+    Notice.of(session).send(connection)
+
+
+def _cells(session: Session, indexes: Iterable[int]) -> list[object]:
+    values = session.stored
+    return [_DUMPS[at](values[at]) if at in _DUMPS and values[at] is not None else values[at] for at in indexes]
+
+
+@functools.lru_cache(maxsize=256)
+def _update_of(indexes: tuple[int, ...]) -> str:
+    return f"UPDATE agent_workflows_sessions SET {', '.join(f'{_COLUMNS[at]} = ?' for at in indexes)} WHERE key = ?"
 
 
 class Notice(NamedTuple):
@@ -258,15 +292,23 @@ class Notice(NamedTuple):
     key: bytes
     revision: int = 0
     epoch: int = 0
+    created: int = 0
     needs_worker: bool = False
 
+    @staticmethod
+    def of(session: Session) -> "Notice":
+        needs_worker = session.status is RUNNING and not session.claimed
+        return Notice(session.key, session.revision, session.epoch, session.created, needs_worker)
+
     def send(self, connection: Connection) -> None:
-        connection.notify(CHANNEL, f"{self.key.hex()} {self.revision} {self.epoch} {self.needs_worker:d}")
+        connection.notify(
+            CHANNEL, f"{self.key.hex()} {self.revision} {self.epoch} {self.created} {self.needs_worker:d}"
+        )
 
     @staticmethod
     def parse(payload: str) -> "Notice":
-        key, revision, epoch, needs_worker = payload.split()
-        return Notice(bytes.fromhex(key), int(revision), int(epoch), needs_worker == "1")
+        key, revision, epoch, created, needs_worker = payload.split()
+        return Notice(bytes.fromhex(key), int(revision), int(epoch), int(created), needs_worker == "1")
 
 
 def clear(connection: Connection, key: bytes, *tables: str) -> None:

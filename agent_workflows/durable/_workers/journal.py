@@ -1,6 +1,6 @@
 """A worker's writes to one session. Each first checks that the session is still that worker's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import anyio
@@ -15,9 +15,10 @@ from agent_workflows.durable._errors import ReplacedError
 from agent_workflows.durable._logger import logger
 from agent_workflows.durable._storage.codec import Codec
 from agent_workflows.durable._storage.deliveries import Delivery, read_deliveries
-from agent_workflows.durable._storage.events import EventBatch, append_events, batches_of
+from agent_workflows.durable._storage.events import EventBatch, Handover, append_events, batches_of
 from agent_workflows.durable._storage.inputs import read_taken
 from agent_workflows.durable._storage.sessions import Session, intact, lock_session, save_session
+from agent_workflows.durable._storage.steps import Step, store_steps
 
 # A handler that finishes within this many seconds costs no write of its own. A slower one's events go out live.
 _LINGER = 0.005
@@ -28,9 +29,12 @@ Change = Callable[[Connection, Session], None]
 
 
 class Written(NamedTuple):
-    session: Session
+    handover: Handover
     # Those of the next superstep, if the write has opened it.
     inputs: list[Row]
+
+
+_Write = Callable[[Connection, Session], Written]
 
 
 class Journal:
@@ -41,7 +45,7 @@ class Journal:
         database: Database,
         session: Session,
         codec: Codec,
-        on_write: Callable[[Session], None],
+        on_write: Callable[[Session, Handover], None],
         lease: float,
         delivery: Delivery | None = None,
     ) -> None:
@@ -55,6 +59,8 @@ class Journal:
         self._serial = 0
         self._events: list[Tree] = []
         self._changes: list[Change] = []
+        # How many of the events are being written now.
+        self._on_their_way = 0
         self._news = Signal()
         self._lock = anyio.Lock(fast_acquire=True)
         self._in_doubt = False
@@ -84,10 +90,12 @@ class Journal:
         """Runs beside the deliveries, and cancels `scope` on learning that they are no longer wanted."""
         try:
             while True:
-                while not self._events:
+                while len(self._events) <= self._on_their_way:
                     await self._news.wait()
+                serial = self._serial
                 await anyio.sleep(_LINGER)
-                await self._flush()
+                if serial == self._serial and not self._lock.locked():
+                    await self._flush()
         except ReplacedError:
             scope.cancel()
 
@@ -99,7 +107,11 @@ class Journal:
             await anyio.sleep(1)
 
     async def write(
-        self, events: list[Tree] | None = None, change: Change | None = None, checkpoint_id: str | None = None
+        self,
+        events: list[Tree] | None = None,
+        change: Change | None = None,
+        checkpoint_id: str | None = None,
+        asked: Sequence[bytes] = (),
     ) -> Written:
         """Store all that waits, then `events` and `change`. Waits out a database that is down.
 
@@ -115,30 +127,31 @@ class Journal:
             if self._in_doubt:
                 raise ReplacedError
             if not (change or self._events or self._changes):
-                return Written(self.session, [])
+                return Written(Handover(self.session, self.session.last_event), [])
             waiting, changes = self._events, self._changes
             sizes = len(waiting), len(changes)
             batch = batches_of(waiting + (events or []), checkpoint_id)
-            self._in_doubt = True
+            self._in_doubt, self._on_their_way = True, len(waiting)
             written = await self._write_until_stored(
-                self._transaction(batch, [*changes, change] if change else [*changes])
+                self._next_write(batch, [*changes, change] if change else [*changes], asked)
             )
             self._in_doubt = False
             del waiting[: sizes[0]], changes[: sizes[1]]
-            self.session = written.session
-            self._on_write(written.session)
+            self.session = written.handover.session
+            self._on_write(self.session, written.handover)
             return written
         finally:
+            self._on_their_way = 0
+            if self._events:
+                self._news.notify()
             self._lock.release()
 
-    def _transaction(self, batch: list[EventBatch], changes: list[Change]) -> Callable[[Connection], Written]:
+    def _next_write(self, batch: list[EventBatch], changes: list[Change], asked: Sequence[bytes]) -> _Write:
         self._serial += 1
         serial, mine = self._serial, self._delivery
 
-        def transaction(connection: Connection) -> Written:
-            session = intact(lock_session(connection, self._key))
-            if session is None or session.epoch != self._epoch:
-                raise ReplacedError
+        def write(connection: Connection, session: Session) -> Written:
+            after, stored = session.last_event, []
             counter: Session | Delivery = session
             if mine is not None:
                 counter = read_deliveries(connection, self._key, mine.node)[mine.node]
@@ -146,7 +159,7 @@ class Journal:
                     raise ReplacedError
             if counter.serial < serial:  # else this is a repeat of a write whose reply was lost
                 counter.serial = serial
-                append_events(connection, session, batch)
+                stored = append_events(connection, session, batch)
                 for change in changes:
                     change(connection, session)
                 if mine is not None:
@@ -157,11 +170,23 @@ class Journal:
                 if session.lease_until:  # a busy session's row is often locked, and so passed over by `renew_leases`
                     session.lease_until = connection.now() + int(self._lease * 1e6)
                 save_session(connection, session)
-            return Written(session, [] if session.attempt else read_taken(connection, session))
+            inputs = [] if session.attempt else read_taken(connection, session)
+            return Written(Handover(session, after, stored, asked), inputs)
 
-        return transaction
+        return write
 
-    async def _write_until_stored(self, transaction: Callable[[Connection], Written]) -> Written:
+    async def _write_until_stored(self, write: _Write) -> Written:
+        def transaction(connection: Connection) -> Written:
+            session = intact(lock_session(connection, self._key))
+            if session is None or session.epoch != self._epoch:
+                raise ReplacedError
+            return write(connection, session)
+
+        if self._delivery is None:
+            with anyio.CancelScope(shield=True):
+                written: Written | None = await self._database.write_merged(store_steps, Step(self.session, write))
+            if written is not None:
+                return written
         refusals, delay = 0, 0.05
         while True:
             try:

@@ -173,7 +173,7 @@ class Stepper:
         had_rows = bool(self._rows) or lone is None
 
         def commit(connection: Connection, session: Session) -> None:
-            checkpoint_table.insert(connection, self._store_key, checkpoint_id, record, parent)
+            checkpoint_table.append(connection, self._store_key, checkpoint_id, record, parent)
             for table, request_id in planned.answered:
                 if table == REQUESTS:
                     requests.forget(connection, session, request_id)
@@ -190,7 +190,10 @@ class Stepper:
             session.graph = loaded.graph
             self._settle(connection, session, checkpoint_id, summary.left, halted)
 
-        return await self._end_step(*((events, commit, None) if closings else (events + last, commit, checkpoint_id)))
+        if closings:
+            return await self._end_step(events, commit, None)
+        questions = [each.value for each in lone.questions] if lone else []
+        return await self._end_step(events + last, commit, checkpoint_id, questions)
 
     def _announce(self, planned: Plan) -> None:
         timed_out, self._timed_out = self._timed_out, []
@@ -214,8 +217,11 @@ class Stepper:
         if session.status is not RUNNING:
             session.claimed = session.lease_until = 0
 
-    async def _end_step(self, events: list[Tree], change: Change, checkpoint_id: str | None) -> bool:
-        session, self._inputs = await self._journal.write(events, change, checkpoint_id)
+    async def _end_step(
+        self, events: list[Tree], change: Change, checkpoint_id: str | None, asked: Sequence[bytes] = ()
+    ) -> bool:
+        self._inputs = (await self._journal.write(events, change, checkpoint_id, asked)).inputs
+        session = self._journal.session
         self._rows, self._lone, self._has_delivered = {}, None, False
         self._loaded.end_step(session.head)
         self._loaded.is_asleep = session.status is SLEEPING

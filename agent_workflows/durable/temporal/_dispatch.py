@@ -2,6 +2,7 @@
 
 The database says whether a session has work, and Temporal is only told to look. A caller tells it after storing its
 command; should the caller die in between, or Temporal be down, any worker's sweep tells it within a few leases.
+A caller that is a worker itself does the first slice without Temporal, under a lease that the same sweep watches.
 """
 
 import contextlib
@@ -55,6 +56,25 @@ class TemporalDeployment(Deployment):
 
     async def wake(self, session: Session) -> None:
         await self._wake(session)
+
+    def take_room(self) -> bool:
+        if has_room := self._room.value > 0:
+            self._room.acquire_nowait()
+        return has_room
+
+    def give_room(self) -> None:
+        self._room.release()
+
+    async def work_through(self, claim: claims.Claim) -> None:
+        """Temporal is told only of what outlasts one slice, or fans out."""
+        session = claim.session
+        try:
+            session, _ = await self.worker.advance(claim, Turn(anyio.current_time() + _SLICE, spreads=True))
+        finally:
+            self.give_room()
+            if session.status is RUNNING:  # also when this worker is stopping, so that another goes on at once
+                with anyio.move_on_after(_SLICE, shield=True):
+                    await self._wake(session)
 
     async def _wake(self, session: Session) -> bool:
         # The queue and the branch are in the id, so that a workflow that is left open, on a queue without workers or
