@@ -21,14 +21,22 @@ from pathlib import Path
 
 from benchmarks import catalog
 from benchmarks.case import ON_DISK
-from benchmarks.catalog import COMPARISONS, ENGINES, PEERS, WORKLOADS, Job
+from benchmarks.catalog import COMPARISONS, ENGINES, PEERS, SERVICES, WORKLOADS, Job
 from benchmarks.results import Results
 from benchmarks.tables import markdown
 
 FAR_SLOWER = 1.5
 LONG_SECONDS = 8
 TIMEOUT_SECONDS = 600
-ALSO_USED = ["langgraph-checkpoint-sqlite", "trio", "attrs", "msgpack", "temporalio"]
+ALSO_USED = [
+    "langgraph-checkpoint-sqlite",
+    "langgraph-checkpoint-postgres",
+    "psycopg",
+    "trio",
+    "attrs",
+    "msgpack",
+    "temporalio",
+]
 
 
 def version(distribution: str) -> str | None:
@@ -62,6 +70,9 @@ def sample(job: Job) -> dict[str, float]:
 
 def is_far_slower(results: Results, job: Job) -> bool:
     """Whether more samples of a peer could not change a verdict."""
+    if job.engine in PEERS and job.workload in SERVICES:
+        fastest = results.fastest_on(job.workload, job.options, *PEERS)
+        return fastest is not None and results.median(job) > FAR_SLOWER * results.median(fastest)
     if job.engine not in PEERS or (rival := results.rival(job.workload)) is None:
         return False
     if COMPARISONS[job.workload].only_against not in (None, job.engine):
@@ -121,13 +132,16 @@ def main() -> None:
         results.notes.append(f"Not run, so not counted as the fastest peer: {', '.join(left_out)}.")
     if "agent_framework" in args.peers and ON_DISK & set(args.workloads):
         results.notes.append(catalog.NEVER_SYNCS)
-    if {"durable", "answer"} & set(args.workloads) and not catalog.has_temporal():
-        results.notes.append(f"Temporal was not run: set {catalog.TEMPORAL_VARIABLE} and {catalog.POSTGRES_VARIABLE}.")
+    if missing := sorted(catalog.missing_servers()):
+        variables = f"{catalog.POSTGRES_VARIABLE} and {catalog.TEMPORAL_VARIABLE}"
+        results.notes.append(f"Nothing was run on {' or '.join(missing)}: set {variables}.")
     needs = {name: catalog.jobs_for(name, args.peers, args.scale) for name in args.workloads}
     jobs = list(dict.fromkeys(job for each in needs.values() for job in each))
-    compared = {job for name in COMPARISONS for job in needs.get(name, [])}
+    compared = {job for name in (*COMPARISONS, *SERVICES) for job in needs.get(name, [])}
     start = time.monotonic()
     succeeded = run_rounds(results, jobs, compared, args.repeats)
+    if any(not each[0].get("fsync", True) for each in results.samples.values()):
+        results.notes.append("PostgreSQL has fsync off, and the targets are set with it on.")
     results.setting["Took"] = f"{time.monotonic() - start:.0f} s"
     if args.json:
         results.save(args.json)

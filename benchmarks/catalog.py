@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +30,33 @@ COMPARISONS = {
     "resume": Comparison("Resume the latest of {:,} checkpoints", 1000, 1),
     "import": Comparison("Import", 1, None),
 }
+# What a deployed service does, with its title and size. Each engine has it in `benchmarks.service`.
+SERVICES = {
+    "approvals": ("{:,} approvals, 50 at a time", 300),
+    "tokens": ("{:,} conversations streaming 1,000 tokens each", 20),
+    "map_items": ("A map of {:,} items that each wait once", 1000),
+}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Our rate on `store` must be `speedup` times that of the fastest peer on `against`. "" is memory."""
+
+    workload: str
+    store: str
+    against: str
+    speedup: float
+
+
+CONTESTS = [
+    Contest("approvals", "sqlite", "sqlite", 4),
+    Contest("approvals", "postgres", "postgres", 4),
+    Contest("approvals", "temporal", "postgres", 0.5),
+    Contest("tokens", "", "", 4),
+    Contest("tokens", "sqlite", "", 2),
+    Contest("map_items", "", "", 3),
+    Contest("map_items", "sqlite", "sqlite", 3),
+]
 # The module and default size of each workload that only this library runs.
 PROBES = {
     "step": ("graph_size", 5000),
@@ -40,11 +67,18 @@ PROBES = {
     "cancel": ("long_runs", 20),
     "durable": ("durable", 500),
     "answer": ("durable", 10),
+    "sleepers": ("crowds", 100_000),
+    "timers": ("crowds", 10_000),
+    "pages": ("crowds", 1000),
+    "watchers": ("crowds", 100),
+    "group_chat": ("group_chat", 100),
     "formula": ("formulas", 1000),
     "yaml_loop": ("declarative", 300),
 }
-SIZES = {name: each.size for name, each in COMPARISONS.items()} | {name: size for name, (_, size) in PROBES.items()}
-WORKLOADS = [*COMPARISONS, "growth", *PROBES]
+SIZES = {name: each.size for name, each in COMPARISONS.items()} | {
+    name: size for name, (_, size) in (SERVICES | PROBES).items()
+}
+WORKLOADS = [*COMPARISONS, "growth", *SERVICES, *PROBES]
 SMALLEST_SIZE = 4
 
 
@@ -64,11 +98,17 @@ ENGINES = {
         "from agent_workflows import Executor, InProcessExecution, WorkflowBuilder",
         tuple(SIZES),
     ),
-    "floor": Engine("Hand-written floor", "anyio", "import attrs, msgpack; from anyio import create_task_group"),
+    "floor": Engine(
+        "Hand-written floor",
+        "anyio",
+        "import attrs, msgpack; from anyio import create_task_group",
+        (*COMPARISONS, "approvals", "tokens"),
+    ),
     "agent_framework": Engine(
         "Agent Framework", "agent-framework-core", "from agent_framework import Executor, WorkflowBuilder"
     ),
-    "langgraph": Engine("LangGraph", "langgraph", "from langgraph.graph import StateGraph"),
+    "langgraph": Engine("LangGraph", "langgraph", "from langgraph.graph import StateGraph", (*COMPARISONS, *SERVICES)),
+    "dbos": Engine("DBOS", "dbos", "import dbos", ("approvals",)),
     "llamaindex": Engine("LlamaIndex", "llama-index-workflows", "from workflows import Workflow", _UNSAVED),
     "pydantic_graph": Engine("pydantic-graph", "pydantic-graph", "import pydantic_graph", _UNSAVED),
 }
@@ -82,8 +122,10 @@ OPTIONS = {
     "waiting": (("ours", "floor"), "fan: each worker yields to the event loop once, and so needs a task of its own"),
     "idle": (("ours",), "step: among SIZE idle executors"),
     "keys": (("ours",), "step: beside SIZE untouched state keys"),
-    "checkpoints": (("ours",), "step: with checkpoints in memory"),
-    "temporal": (("ours",), "durable, answer: on Temporal in place of SQLite"),
+    "checkpoints": (("ours",), "step, group_chat: with checkpoints in memory"),
+    "sqlite": (("ours", "floor", "langgraph", "dbos"), "a service's workload: on SQLite"),
+    "postgres": (("ours", "langgraph", "dbos"), "on PostgreSQL"),
+    "temporal": (("ours",), "on Temporal, with PostgreSQL"),
     "remote": (("ours",), "answer: the worker is another process"),
     "goto": (("ours",), "yaml_loop: a GotoAction in place of a Foreach"),
     "rows": (("ours",), "yaml_loop: each turn adds a row to a table"),
@@ -99,6 +141,10 @@ _CONFIGURATIONS = {
     ("floor", "loop_disk"): ["", "thread"],
     ("floor", "chat"): ["", "thread"],
     ("floor", "fan"): ["", "waiting"],
+    ("floor", "approvals"): ["sqlite"],
+    ("dbos", "approvals"): ["sqlite", "postgres"],
+    ("langgraph", "approvals"): ["sqlite", "postgres"],
+    ("langgraph", "map_items"): ["", "sqlite"],
     ("pydantic_graph", "loop"): ["", "nodes"],
     ("pydantic_graph", "many"): ["", "nodes"],
     ("langgraph", "loop"): ["", "blocking"],
@@ -129,8 +175,11 @@ class Job:
         return ENGINES[self.engine].title + (f" ({', '.join(self.options)})" if self.options else "")
 
 
-def has_temporal() -> bool:
-    return bool(os.environ.get(TEMPORAL_VARIABLE) and os.environ.get(POSTGRES_VARIABLE))
+def missing_servers() -> set[str]:
+    """As options."""
+    if not os.environ.get(POSTGRES_VARIABLE):
+        return {"postgres", "temporal"}
+    return set() if os.environ.get(TEMPORAL_VARIABLE) else {"temporal"}
 
 
 def size_of(workload: str, scale: float) -> int:
@@ -139,6 +188,10 @@ def size_of(workload: str, scale: float) -> int:
 
 def jobs_for(workload: str, peers: list[str], scale: float) -> list[Job]:
     """A workload's jobs, with those that it is compared to."""
+    return [job for job in _all_jobs(workload, peers, scale) if missing_servers().isdisjoint(job.options)]
+
+
+def _all_jobs(workload: str, peers: list[str], scale: float) -> list[Job]:
 
     def ours(name: str, *choices: list[str], times: int = 1) -> list[Job]:
         size = size_of(name, scale) * times
@@ -152,7 +205,7 @@ def jobs_for(workload: str, peers: list[str], scale: float) -> list[Job]:
             for options in _CONFIGURATIONS.get((engine, name), [""])
         ]
 
-    loops, saving, servers = ["", "trio"], ["", "checkpoints"], ["", "temporal"] if has_temporal() else [""]
+    loops, saving, servers = ["", "trio"], ["", "checkpoints"], ["", "postgres", "temporal"]
     match workload:
         case "import":
             return ours(workload) + others(workload, ["floor", *peers])
@@ -163,6 +216,24 @@ def jobs_for(workload: str, peers: list[str], scale: float) -> list[Job]:
         case "growth":
             grown = [(name, [""] if name != "chat" else ["", "frozen"]) for name in COMPARISONS if name != "import"]
             return [job for name, kinds in grown for times in (1, 10) for job in ours(name, kinds, times=times)]
+        case _ if workload in SERVICES:
+            stores = [each.store for each in CONTESTS if each.workload == workload]
+            grown = ours(workload, stores, times=10) if workload == "map_items" else []
+            return ours(workload, stores) + grown + others(workload, ["floor", *peers])
+        case "sleepers":
+            return [
+                replace(job, size=size)
+                for job in ours(workload, servers)
+                for size in (max(job.size // 100, SMALLEST_SIZE), job.size)
+            ]
+        case "timers":
+            return ours(workload, servers)
+        case "pages":
+            return [job for times in (1, 100) for job in ours(workload, ["", "postgres"], times=times)]
+        case "watchers":
+            return ours(workload, ["postgres"])
+        case "group_chat":
+            return [job for times in (1, 10) for job in ours(workload, saving, times=times)]
         case "step":
             return ours(workload, ["", "idle"], saving) + ours(workload, ["keys"], saving, times=2)
         case "build":

@@ -39,6 +39,11 @@ class Results:
     def fastest(self, workload: str, *engines: str) -> Job | None:
         return min(self.jobs(workload, *engines), key=self.median, default=None)
 
+    def fastest_on(self, workload: str, options: tuple[str, ...], *engines: str) -> Job | None:
+        return min(
+            (job for job in self.jobs(workload, *engines) if job.options == options), key=self.median, default=None
+        )
+
     def rival(self, workload: str) -> Job | None:
         """The fastest configuration of any peer that the workload's target is set against."""
         only = COMPARISONS[workload].only_against

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.catalog import COMPARISONS, ENGINES, PEERS, Job
+from benchmarks.catalog import COMPARISONS, CONTESTS, ENGINES, PEERS, SERVICES, Job
 from benchmarks.results import Results
 
 IMPORT_OVER_FLOOR = 1.7
@@ -13,6 +13,11 @@ SAME_COST = 1.25
 FORMULA_OVER_PYTHON = 30
 FLAT_BYTES = 2e6
 PROMPT_SECONDS = 0.005
+PAGE_GROWTH = 2
+IDLE_TRANSACTIONS = 2
+# By whether it is on Temporal.
+LATE_SECONDS = {False: 0.25, True: 1.0}
+STORES = {"": "memory", "sqlite": "SQLite", "postgres": "PostgreSQL", "temporal": "Temporal"}
 
 Rows = Iterator[list[str]]
 
@@ -133,7 +138,76 @@ def _fairness(results: Results) -> Rows:
 
 
 def _server(job: Job) -> str:
-    return "Temporal" if "temporal" in job.options else "SQLite"
+    return next((STORES[option] for option in job.options if option in STORES), "SQLite")
+
+
+def _percentiles(results: Results, job: Job) -> str:
+    return ", ".join(duration(results.median(job, figure)) for figure in ("typical_s", "p99_s"))
+
+
+def _services(results: Results) -> Rows:
+    yield ["Workload", "Store", "Ours", "Fastest peer", "Floor", "Faster by", "Target"]
+    for contest in CONTESTS:
+        store, against = (tuple(each.split()) for each in (contest.store, contest.against))
+        if (ours := results.ours(contest.workload, *store)) is None:
+            continue
+        rival = results.fastest_on(contest.workload, against, *PEERS)
+        floor = results.fastest_on(contest.workload, store, "floor")
+        met = rival is not None and results.median(ours) * contest.speedup <= results.median(rival)
+        yield [
+            SERVICES[contest.workload][0].format(ours.size),
+            STORES[contest.store],
+            duration(results.median(ours)),
+            f"{rival.title}, {duration(results.median(rival))}" if rival else "-",
+            duration(results.median(floor)) if floor else "-",
+            _ratio(results, rival, ours) if rival else "-",
+            f"{contest.speedup}x: {_verdict(met)}" if rival else "not judged",
+        ]
+
+
+def _approvals(results: Results) -> Rows:
+    yield ["Engine", "All approvals", "From an answer to its handler: median, 99th percentile"]
+    for job in results.jobs("approvals", *ENGINES):
+        yield [job.title, duration(results.median(job)), _percentiles(results, job)]
+
+
+def _sleepers(results: Results) -> Rows:
+    yield ["Environment", "Asleep", "Idle CPU", "Under 1%", "Resident set", "Timers late by: median, 99th", "In time"]
+    for job in results.jobs("sleepers", "ours"):
+        share, allowed = results.median(job, "cpu_s") / results.median(job), LATE_SECONDS["temporal" in job.options]
+        yield [
+            _server(job),
+            f"{job.size:,}",
+            f"{share:.2%}",
+            _verdict(share < 0.01),
+            _megabytes(results.median(job, "resident_bytes")),
+            _percentiles(results, job),
+            f"{duration(allowed)}: {_verdict(results.median(job, 'p99_s') <= allowed)}",
+        ]
+
+
+def _timers(results: Results) -> Rows:
+    yield ["Environment", "Timers", "Until each has fired, once"]
+    for job in results.jobs("timers", "ours"):
+        yield [_server(job), f"{job.size:,}", duration(results.median(job))]
+
+
+def _pages(results: Results) -> Rows:
+    yield ["Environment", "A page of", "Sessions", "Fewer", "More", "Ratio", f"At most {PAGE_GROWTH}x"]
+    for small in results.jobs("pages", "ours"):
+        if (large := replace(small, size=small.size * 100)) in results.samples:
+            for figure in (name for name in results.samples[small][0] if name.startswith("page: ")):
+                before, after = results.median(small, figure), results.median(large, figure)
+                names = [_server(small), figure.removeprefix("page: "), f"{small.size:,}, {large.size:,}"]
+                ratio = _ratio(results, large, small, figure)
+                yield [*names, duration(before), duration(after), ratio, _verdict(after <= PAGE_GROWTH * before)]
+
+
+def _watchers(results: Results) -> Rows:
+    yield ["Watchers", "Transactions a second", f"At most {IDLE_TRANSACTIONS}"]
+    for job in results.jobs("watchers", "ours"):
+        rate = results.median(job, "transactions_per_s")
+        yield [f"{job.size:,}", f"{rate:.1f}", _verdict(rate <= IDLE_TRANSACTIONS)]
 
 
 def _durable(results: Results) -> Rows:
@@ -188,6 +262,12 @@ def markdown(results: Results) -> str:
         "Setting": iter([["What", "Was"], *map(list, results.setting.items())]),
         "Every configuration": _configurations(results),
         f"Against the fastest peer (trio may take {TRIO_ALLOWANCE} times what the target allows)": _targets(results),
+        "A busy service": _services(results),
+        "Approvals": _approvals(results),
+        "Sleeping sessions": _sleepers(results),
+        "Timers that fall due together": _timers(results),
+        "Listings": _pages(results),
+        "An idle worker on PostgreSQL": _watchers(results),
         "Stored bytes": _stored(results),
         "Ten times the size": _growth(results),
         "A step in a large graph": _steps(results),

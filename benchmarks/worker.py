@@ -18,7 +18,7 @@ from pathlib import Path
 import anyio
 
 from benchmarks.case import MESSAGE_BYTES, ON_DISK, Case, WrongResult
-from benchmarks.catalog import ENGINES, OPTIONS, PROBES, ROOT, SIZES, SMALLEST_SIZE, Job
+from benchmarks.catalog import ENGINES, OPTIONS, PROBES, ROOT, SERVICES, SIZES, SMALLEST_SIZE, Job
 
 NO_TELEMETRY = {
     "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
@@ -37,12 +37,14 @@ def measure(job: Job, profiler: cProfile.Profile | None = None) -> dict[str, flo
         return _measure_import(ENGINES[job.engine].imports)
     if job.workload in PROBES:
         run = getattr(importlib.import_module(f"benchmarks.probes.{PROBES[job.workload][0]}"), job.workload)
+    elif job.workload in SERVICES:
+        run = getattr(importlib.import_module(f"benchmarks.service.{job.engine}"), job.workload)
     else:
         run = importlib.import_module(f"benchmarks.engines.{job.engine}").main
     with tempfile.TemporaryDirectory() as directory:
         case = Case(job.workload, job.size, frozenset(job.options), Path(directory), profiler)
         anyio.run(run, case, backend="trio" if "trio" in job.options else "asyncio")
-        if job.workload in ON_DISK:
+        if job.workload in ON_DISK or "sqlite" in job.options:
             case.figures["stored_bytes"] = sum(path.stat().st_size for path in case.directory.iterdir())
     if job.workload == "chat" and case.figures["stored_bytes"] < job.size * MESSAGE_BYTES:
         raise WrongResult("The store is too small to hold the messages.")

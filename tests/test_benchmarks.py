@@ -16,7 +16,7 @@ JOBS = dict.fromkeys(
     Job(job.engine, job.workload, SMALLEST_SIZE, job.options)
     for workload in WORKLOADS
     for job in jobs_for(workload, peers=[], scale=1)
-    if "temporal" not in job.options
+    if {"postgres", "temporal"}.isdisjoint(job.options)
 )
 
 
@@ -65,6 +65,16 @@ def test_a_target_is_judged_by_medians_against_the_fastest_configuration(workloa
     title = COMPARISONS[workload].title.format(SIZES[workload])
     (row,) = [line for line in markdown(results_of(workload, times)).splitlines() if line.startswith(f"| {title}")]
     assert [cell.strip() for cell in row.split("|")[-3:-1]] == verdicts
+
+
+def test_a_service_is_judged_against_the_fastest_peer_on_the_store_that_its_target_names():
+    times = {"ours sqlite": [1], "ours postgres": [1], "ours temporal": [6]}
+    times |= {"langgraph sqlite": [4], "langgraph postgres": [5], "dbos postgres": [3]}
+    results = results_of("approvals", times)
+    for (sample,) in results.samples.values():
+        sample.update(typical_s=0.1, p99_s=0.2)
+    rows = [line.split("|") for line in markdown(results).splitlines() if line.startswith("| 300 approvals")]
+    assert [row[-2].strip() for row in rows] == ["4x: met", "4x: MISSED", "0.5x: met"]
 
 
 def test_the_longest_delay_is_the_longest_of_any_run():

@@ -5,10 +5,8 @@ import statistics
 import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from urllib.parse import quote, urlsplit
 
 import anyio
 
@@ -22,28 +20,9 @@ from agent_workflows import (
     open_environment,
 )
 from benchmarks.case import Case, check
-from benchmarks.catalog import POSTGRES_VARIABLE, ROOT, TEMPORAL_VARIABLE
+from benchmarks.catalog import ROOT
+from benchmarks.databases import environment_url
 from benchmarks.engines.ours import build_loop, run_to_output
-
-
-@contextmanager
-def environment_url(case: Case) -> Iterator[str]:
-    """A new SQLite file, or Temporal with a PostgreSQL database that is dropped afterwards."""
-    if "temporal" not in case.options:
-        yield f"sqlite:///{quote(str(case.directory / 'runs.db'))}"
-        return
-
-    import psycopg
-
-    server, name = os.environ[POSTGRES_VARIABLE], f"agent_workflows_benchmark_{uuid.uuid4().hex}"
-    parts = urlsplit(server)
-    store = f"{parts.scheme}://{parts.netloc}/{name}" + (f"?{parts.query}" if parts.query else "")
-    with psycopg.connect(server, autocommit=True, connect_timeout=10) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        try:
-            yield f"temporal://{os.environ[TEMPORAL_VARIABLE]}/default?store={quote(store, safe='')}"
-        finally:
-            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 async def durable(case: Case) -> None:
