@@ -1,15 +1,17 @@
 """Turns a tree back into its value. It builds only standard values and allowed classes."""
 
+import datetime as dt
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from agent_workflows._checkpoints import limits
-from agent_workflows._checkpoints.encoder import Tree
+from agent_workflows._checkpoints.encoder import Tree, standard_types
 from agent_workflows._checkpoints.registry import Registry, stored_name
 from agent_workflows._checkpoints.shapes import Shape
 from agent_workflows._checkpoints.upgrading import load_or_upgrade
 from agent_workflows._errors import CheckpointLimitError
 
+_UTC = {"$timezone": [{"$timedelta": [0, 0, 0]}]}
 _NESTED = frozenset({list, dict})
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 _SCALARS: dict[str, Callable[[Any], Any]] = {
@@ -55,7 +57,7 @@ class Decoder:
             values = tree.copy()
             del values["$type"]
             for field, each in values.items():
-                if type(each) in _NESTED:
+                if each is not None and type(each) in _NESTED:
                     values[field] = decode(each, deeper)
             if upgrade := self._registry.upgrades.get(shape.cls):
                 return load_or_upgrade(shape, values, self._schemas.get(name), upgrade)
@@ -69,6 +71,6 @@ class Decoder:
             return _SCALARS[tag](inner)
         if tag == "$error" and self._on_error is not None:
             return self._on_error(decode(inner, depth))
-        from agent_workflows._checkpoints.standard_types import BY_TAG
-
-        return BY_TAG[tag].rebuild(decode(inner, depth))
+        if tree == _UTC:
+            return dt.UTC
+        return standard_types().BY_TAG[tag].rebuild(decode(inner, depth))

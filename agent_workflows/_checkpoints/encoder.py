@@ -3,6 +3,7 @@
 Every dict in a tree is tagged, and the order of its keys means nothing. A tree shares nothing mutable with its value.
 """
 
+import datetime as dt
 import functools
 import math
 from collections.abc import Callable, Collection
@@ -190,7 +191,9 @@ class Encoder:
             self.mutables.append(shape.watchable(value))
         tree, field = {"$type": name}, ""
         values = _guarded(shape.take_apart, value)
-        self.check_size(len(values))
+        self.size += len(values) * limits.BYTES_PER_VALUE
+        if self.size > limits.MAX_BYTES:
+            self.check_size(0)
         try:
             for field, each in values.items():
                 if each is None or each is True or each is False:
@@ -208,15 +211,22 @@ class Encoder:
     def _standard(self, value: Any, depth: int) -> Tree | None:
         if self.on_error is not None and isinstance(value, BaseException):
             return {"$error": self.encode(self.on_error(value), depth)}
-        from agent_workflows._checkpoints.standard_types import BY_CLASS
-
-        standard = BY_CLASS.get(type(value))
+        if value is dt.UTC:  # as every streamed token has it
+            return {"$timezone": [{"$timedelta": [0, 0, 0]}]}
+        standard = standard_types().BY_CLASS.get(type(value))
         if standard is None:
             return None
         before = len(self.mutables)
         tree = self.encode(_guarded(standard.simplify, value), depth + standard.mutable)
         self.mutables[before:] = [None] if standard.mutable else []
         return {standard.tag: tree}
+
+
+@functools.cache
+def standard_types() -> Any:
+    from agent_workflows._checkpoints import standard_types
+
+    return standard_types
 
 
 @functools.lru_cache(maxsize=256)

@@ -62,7 +62,8 @@ _WORTH_PATCHING = 256
 _SLACK = 1024
 
 
-def _signature(workflow: Workflow) -> Signature:
+def graph_signature(workflow: Workflow) -> Signature:
+    """Use through `workflow._derive`."""
     return signature_of(workflow._derive(Topology))
 
 
@@ -141,7 +142,7 @@ class History:
     ) -> None:
         self._registry = workflow._derive(Registry)
         self._topology = workflow._derive(Topology)
-        self._signature = workflow._derive(_signature)
+        self._signature = workflow._derive(graph_signature)
         self._owner, self._session_id = owner, session_id
         self._to_bytes = to_bytes
         self._version = workflow.version

@@ -30,8 +30,8 @@ def signature_of(topology: Topology) -> Signature:
         for id, tags in workflow._outputs.items():
             parts.append(("output", [keys[host, id]], [], ", ".join(sorted(tag.value for tag in tags))))
         for edge in workflow._edges:
-            sources, sinks = (sorted(keys[host, id] for id in ids) for ids in (edge.source_ids, edge.sink_ids))
-            parts.append((_kind(edge), sources, sinks, ""))
+            sources, sinks = [keys[host, id] for id in edge.source_ids], [keys[host, id] for id in edge.sink_ids]
+            parts.append((_kind(edge), sorted(sources), sorted(sinks), ""))
     return [list(part) for part in sorted(parts)]
 
 
@@ -50,7 +50,7 @@ def _kind(edge: Edge) -> str:
         return "collecting barrier" if edge.info.collect else "barrier"
     if edge.info.kind is EdgeKind.FAILURE:
         return "failure edge"
-    kind = "edge" if edge.info.kind.name == "DIRECT" else "fan-out"
+    kind = "edge" if edge.info.kind is EdgeKind.DIRECT else "fan-out"
     return kind if edge.choose is None else f"conditional {kind}"
 
 

@@ -104,6 +104,9 @@ def underlying(function: Any) -> Any:
 
 
 def is_async(function: Callable[..., Any]) -> bool:
+    plain: Any = function.__func__ if type(function) is types.MethodType else function
+    if type(plain) is types.FunctionType and plain.__code__.co_flags & inspect.CO_COROUTINE:
+        return True
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 

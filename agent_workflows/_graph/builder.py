@@ -410,6 +410,8 @@ class WorkflowBuilder:
         raise WorkflowValidationError(f"{given!r} is not an executor, port, agent, binding or id. {advice}")
 
     def _track(self, given: object) -> str:
+        if type(given) is str and given in self._bindings:
+            return given
         binding = self._as_binding(given)
         known = self._bindings.get(binding.id)
         if known is None or known.is_placeholder:

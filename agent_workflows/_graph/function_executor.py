@@ -45,7 +45,7 @@ class FunctionExecutor(Executor[TInput, TOutput]):
         self._signature = signature
         self._function: Callable[..., Any] = handler
         self._is_async = is_async(handler)
-        optional_context = "WorkflowContext" in str(signature.parameters[1:2])
+        optional_context = len(signature.parameters) > 1 and "WorkflowContext" in str(signature.parameters[1])
         self._takes_context = signature.required == 2 or optional_context
         self._message_type = message_type
         self._sent, self._yielded = tuple(sent_message_types), tuple(output_types)
@@ -53,10 +53,11 @@ class FunctionExecutor(Executor[TInput, TOutput]):
     def configure_protocol(self, protocol_builder: ProtocolBuilder) -> ProtocolBuilder:
         """Declare the function's types."""
         message_type, output_type = self._type_arguments(Executor)
-        protocol_builder.route_builder.add_handler(
+        protocol_builder.route_builder._add_checked(
+            self.handle,
             self._message_type or message_type or self._signature.parameter(0),
-            lambda message, context: self.handle(message, context),  # without annotations, so the function's count
-            output_type=output_type or self._signature.returns(),
+            output_type or self._signature.returns(),
+            overwrite=False,
         )
         protocol_builder.add_delegate_attribute_types(self._function)
         return protocol_builder.sends_message_types(self._sent).yields_output_types(self._yielded)

@@ -133,11 +133,15 @@ class RouteBuilder:
         handler, message_type = (first, message_type) if second is None else (second, first)
         returns = self._route(handler, output_type).returns
         message_type = message_type or signature_of(handler).parameter(0)
-        route = Route(handler, returns, typed=message_type is not None)
-        for each in alternatives(message_type or object):
-            self._check_overwrite(each in self._routes, overwrite, f"handler for {type_name(each)}")
-            self._routes[each] = route
+        self._add_checked(handler, message_type, returns, overwrite)
         return self
+
+    def _add_checked(self, handler: Handler, message_type: TypeSpec, returns: TypeSpec, overwrite: bool) -> None:
+        route = Route(handler, returns, message_type is not None)
+        for each in alternatives(message_type or object):
+            if overwrite or each in self._routes:
+                self._check_overwrite(each in self._routes, overwrite, f"handler for {type_name(each)}")
+            self._routes[each] = route
 
     def add_catch_all(self, handler: Handler, overwrite: bool = False, *, output_type: TypeSpec = None) -> Self:
         """Add the handler for whatever no other takes. Raises `ProtocolError` as `add_handler` does."""
@@ -240,7 +244,7 @@ class Protocol:
         self.ports = {id: port for id, (port, _) in routes._ports.items()}
         self._port_routes = {id: route for id, (_, route) in routes._ports.items()}
         self._routes = tuple(routes._routes.values())
-        self._notice_routes = {kind: routes._routes[kind] for kind in NOTICES if kind in routes._routes}
+        self._notice_routes = {kind: route for kind, route in routes._routes.items() if kind in NOTICES}
         self._routes_by_class: dict[type, Route | None] = {}
         self._positions = shared_positions(*routes._routes)
         self.accepts = shared_set(*routes._routes)
@@ -251,7 +255,7 @@ class Protocol:
                 f"Executor {routes._executor_id!r} has no handler. "
                 "Define `handle`, mark methods with @message_handler, or add routes in `configure_protocol`."
             )
-        self.returns_anything = any(route.returns is None for route in every)
+        self.returns_anything = None in [route.returns for route in every]
         results = [each for route in every for each in alternatives(route.returns) if each is not types.NoneType]
         sent = results if options.auto_send_message_handler_result_object else []
         yielded = results if options.auto_yield_output_handler_result_object else []

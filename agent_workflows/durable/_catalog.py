@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from agent_workflows._checkpoints import wire
+from agent_workflows._checkpoints.history import graph_signature
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._checkpoints.signature import signature_of, without_class_names
+from agent_workflows._checkpoints.signature import without_class_names
 from agent_workflows._errors import CheckpointMismatchError, ConfigurationError
 from agent_workflows._graph.bindings import ExecutorInstanceBinding
 from agent_workflows._graph.builder import WorkflowBuilder
@@ -33,10 +34,13 @@ class GraphDigests:
     """Use through `workflow._derive`."""
 
     def __init__(self, workflow: Workflow) -> None:
-        signature = signature_of(workflow._derive(Topology))
-        self.whole = hashlib.sha256(wire.pack(signature)).digest()[:16]
-        # For a session without a checkpoint, to which a class that was renamed makes no difference.
-        self.shape = hashlib.sha256(wire.pack(without_class_names(signature))).digest()[:16]
+        self._signature = workflow._derive(graph_signature)
+        self.whole = hashlib.sha256(wire.pack(self._signature)).digest()[:16]
+
+    @property
+    def shape(self) -> bytes:
+        """For a session without a checkpoint, to which a class that was renamed makes no difference."""
+        return hashlib.sha256(wire.pack(without_class_names(self._signature))).digest()[:16]
 
 
 def check_unbegun(session: Session, workflow: Workflow) -> None:

@@ -115,6 +115,7 @@ class Deployment(ABC):
             await self.monitor.dismiss(session.key, session.epoch, began)
             if claims and self.entered:
                 self._claimed.append(claims.pop())
+                self.monitor.about_to_start.add(session.key)
                 self._has_claimed.notify()
                 has_room = False
             elif session.status is RUNNING and not (session.claimed and self.monitor.is_worked_on_here(session.key)):

@@ -36,6 +36,8 @@ class Monitor:
         self._workers: dict[bytes, list[_Working]] = {}
         self._someone_cares = anyio.Event()
         self._look_now = Nudge()
+        # The sessions that commands have claimed for the worker here.
+        self.about_to_start: set[bytes] = set()
         self.gets_notices = False
         self.work_arrived = Nudge()
 
@@ -47,10 +49,11 @@ class Monitor:
         self._look_now.give()
 
     def is_worked_on_here(self, key: bytes) -> bool:
-        return key in self._workers
+        return key in self._workers or key in self.about_to_start
 
     def working(self, key: bytes, epoch: int, scope: anyio.CancelScope) -> contextlib.AbstractContextManager[None]:
         """`scope` is cancelled when the session has another epoch."""
+        self.about_to_start.discard(key)
         return self._listed(self._workers, key, _Working(epoch, scope, anyio.current_time()))
 
     def changed(self, notice: Notice, handover: Handover | None = None) -> None:

@@ -29,7 +29,6 @@ from agent_workflows.durable._storage.summaries import load_timers, read_timers
 _READ_AHEAD = 1000
 # Seconds between two reads of a busy session, so that reading does not cost more than working.
 _BREATHER = 0.01
-_MAX_HANDED = 16
 
 
 class _Waits(NamedTuple):
@@ -60,7 +59,6 @@ class RemoteRun(RunHandle):
         self._stale = True
         # The highest revision that a notice has named since the last read began.
         self._heard_of = 0
-        self._handed: list[Handover] = []
         self._commands_under_way = 0
         self._trouble: WorkflowError | None = None
         self._scope: anyio.CancelScope | None = None
@@ -105,13 +103,12 @@ class RemoteRun(RunHandle):
         with anyio.CancelScope() as self._scope, monitor.reading(key, self._on_notice):
             monitor.look_soon()  # for what has happened until now
             while self.serving:
-                if self._trouble is not None or not (self._handed or self._must_read()):
+                if self._trouble is not None or not self._must_read():
                     await self.events.room.wait()
                     continue
                 try:
-                    if not self._handed and not self._stale and self._is_ahead_of_its_worker():
-                        await anyio.sleep(_BREATHER)
-                    await self._take_handed()
+                    if not self._stale and self._awaits_a_handover():
+                        await anyio.sleep(_BREATHER)  # the database can tell of a write before the worker hands it over
                     if self._must_read():
                         await self._sync()
                         if self._has_all_so_far() and not monitor.is_worked_on_here(key):
@@ -136,42 +133,39 @@ class RemoteRun(RunHandle):
             self._stale = True
         elif notice.revision > self._session.revision:
             self._heard_of = max(self._heard_of, notice.revision)
-            if handover is not None and len(self._handed) < _MAX_HANDED:
-                self._handed.append(handover)
-        else:
-            return
-        self.events.room.notify()
+            if handover is not None and not self._lock.locked():
+                self._take(handover)
+        if self._must_read():
+            self.events.room.notify()
 
     def _must_read(self) -> bool:
         is_behind = self._cursor < self._session.last_event and len(self.events.unread) < _READ_AHEAD
         return self._stale or self._heard_of > self._session.revision or is_behind
 
-    def _is_ahead_of_its_worker(self) -> bool:
-        """The database can tell of a write a moment before the worker here hands it over."""
+    def _awaits_a_handover(self) -> bool:
         return self._has_all_so_far() and self._client.deployment.monitor.is_worked_on_here(self._session.key)
 
     def _has_all_so_far(self) -> bool:
         return self._session.status is RUNNING and self._cursor >= self._session.last_event
 
-    async def _take_handed(self) -> None:
-        """Each is taken only if it is all that has changed. Whatever is left is then read."""
-        async with self._lock:
-            handed, self._handed = self._handed, []
-            for session, after, batches, asked, answered in handed:
-                changes = session.requests_version - self._pending_version
-                if (
-                    session.revision > self._session.revision
-                    and (after, batches[-1].last if batches else after) == (self._cursor, session.last_event)
-                    and changes == len(asked) + len(answered)
-                    and session.workflow_version == self._session.workflow_version == self._client.workflow.version
-                    and len(self.events.unread) < _READ_AHEAD
-                ):
-                    events = self._client.codec.load_events(batches, after)
-                    if changes:
-                        new = await self._client.load_requests(session, asked)
-                        gone = {*answered, *(each.request_id for each in new)}
-                        self._pending = [each for each in self._pending if each.request_id not in gone] + new
-                    self._move_on(session, batches, events)
+    def _take(self, handover: Handover) -> None:
+        """Only if it is all that has changed."""
+        (session, after, batches, asked, answered), codec = handover, self._client.codec
+        changes = session.requests_version - self._pending_version
+        if (
+            (after, batches[-1].last if batches else after) == (self._cursor, session.last_event)
+            and changes == len(asked) + len(answered)
+            and session.workflow_version == self._session.workflow_version == self._client.workflow.version
+            and len(self.events.unread) < _READ_AHEAD
+        ):
+            try:
+                events, new = codec.load_events(batches, after), [codec.load(each, "A request") for each in asked]
+            except WorkflowError:  # which is for the reader to meet, not the writer
+                return
+            if changes:
+                gone = {*answered, *(each.request_id for each in new)}
+                self._pending = [each for each in self._pending if each.request_id not in gone] + new
+            self._move_on(session, batches, events)
 
     async def _sync(self, with_events: bool = True) -> None:
         """Read the session, its pending requests and its next events, all as of one moment."""
@@ -198,6 +192,7 @@ class RemoteRun(RunHandle):
                 self._stale = True
                 raise
             self._move_on(session, batches, events)
+            self.events.room.notify()
 
     def _move_on(self, session: Session, batches: Sequence[StoredBatch], events: list[WorkflowEvent]) -> None:
         self._session, self._pending_version = session, session.requests_version
@@ -211,7 +206,6 @@ class RemoteRun(RunHandle):
                 if batch.checkpoint_id is not None and batch.checkpoint_id not in self._known:
                     self.note_checkpoint(CheckpointInfo(self.runtime.session_id, batch.checkpoint_id))
         self.events.news.notify()
-        self.events.room.notify()
 
     async def read_index(self) -> list[CheckpointInfo]:
         index = await super().read_index()
@@ -220,7 +214,7 @@ class RemoteRun(RunHandle):
 
     async def begin_watch(self) -> None:
         self._trouble = None
-        if self._must_read() or not self._is_ahead_of_its_worker():  # else no watch can end, and news will come
+        if self._must_read() or not self._awaits_a_handover():  # else no watch can end, and news will come
             await self._sync()
         if self._session.status is HALTED and self._is_drained():
             await self._client.go_on()
@@ -272,8 +266,6 @@ class RemoteRun(RunHandle):
     ) -> int | None:
         with self._commanding():
             receipt = await self._client.send(messages, responses, at)
-            with contextlib.suppress(WorkflowError):
-                await self._take_handed()
             if self._session.revision < receipt.session.revision or self._must_read():
                 await self._sync_after_command()
         return receipt.after
