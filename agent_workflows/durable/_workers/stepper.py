@@ -166,6 +166,8 @@ class Stepper:
         summary = summarise(
             codec, loaded.runtime, snapshot, loaded.history, at_rest=at_rest, timers_changed=timers_changed
         )
+        if halted and summary.left == Leftovers():  # plain rest, so a watch that reads it late goes on to later input
+            completed._ends_watch = False
         completed.completion_info.checkpoint = CheckpointInfo(loaded.runtime.session_id, checkpoint_id)
         events, last = lone.events if lone else [], [codec.event_tree(completed)]
         closings = [(event.request.request_id, codec.event_tree(event)) for event in withdrawn]
