@@ -113,7 +113,7 @@ def factory(flow):
 
 async def work(environment, build):
     """Until standard input is closed."""
-    await anyio.to_thread.run_sync(sys.stdin.read, abandon_on_cancel=True)
+    await anyio.wait_readable(sys.stdin)  # a thread that reads would keep a dying process alive
 
 
 async def answer(environment, build):
