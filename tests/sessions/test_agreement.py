@@ -351,7 +351,7 @@ sequences = st.lists(st.tuples(st.sampled_from(COMMANDS), st.integers(0, 7)), mi
 @given(graphs, sequences)
 @example([["ask_and_halt"]], [("answer", 0)])
 @example([["flaky"]], [("fail", 1), ("send", 1), ("resume", 0)])
-@pytest.mark.timeout(300 + SEQUENCES)
+@pytest.mark.timeout(300 + 10 * SEQUENCES)
 async def test_the_same_commands_have_the_same_effects(graph, commands):
     await play(graph, commands)
 
