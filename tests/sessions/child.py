@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+import traceback
 
 import anyio
 
@@ -21,7 +22,7 @@ from agent_workflows import (
 from tests.durable.flows import calls, is_open, log
 from tests.engine.parts import line, node
 
-DEADLINE = 0.6
+DEADLINE = 0.8
 
 
 def deadline():
@@ -125,7 +126,7 @@ async def answer(environment, build):
                 if isinstance(event, RequestInfoEvent):
                     request = event.request
                     break
-            await anyio.sleep(request.expires_at.timestamp() + offset - time.time())
+            await anyio.sleep(max(request.expires_at.timestamp() + offset - time.time(), 0))
             try:
                 await run.send_response(request.create_response(True))
                 print(session_id, "answered", flush=True)
@@ -133,7 +134,7 @@ async def answer(environment, build):
                 print(session_id, "timed-out", flush=True)
 
     async with anyio.create_task_group() as group:
-        while words := (await anyio.to_thread.run_sync(sys.stdin.readline)).split():
+        while words := (await anyio.to_thread.run_sync(sys.stdin.readline, abandon_on_cancel=True)).split():
             group.start_soon(race, words[0], float(words[1]))
 
 
@@ -145,4 +146,8 @@ async def main(url, role, flow):
 
 
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[2:], backend=sys.argv[1])
+    try:
+        anyio.run(main, *sys.argv[2:], backend=sys.argv[1])
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)  # The thread that reads standard input would keep the process alive.

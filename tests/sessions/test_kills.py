@@ -22,12 +22,15 @@ async def test_an_answer_or_its_timeout_takes_effect_and_the_caller_is_told_whic
     workers = [processes.spawn(url, child.deadline) for _ in range(2)]
 
     async def call(caller, numbers):
-        """Five races at a time. The first is sure to be lost, and the rest are close."""
+        """Five races at a time. The first is sure to be lost, and the rest are aimed so that half are won."""
+        aim = -0.02
         for first in range(0, len(numbers), 5):
             batch = numbers[first : first + 5]
             for number in batch:
-                caller.tell(f"s{number} {chance.uniform(-0.05, 0.02) if number else 0.1}")
+                caller.tell(f"s{number} {aim + chance.uniform(-0.03, 0.03) if number else 0.1}")
             told.update([(await caller.hear()).split() for _ in batch])
+            aim += sum(0.01 if told[f"s{number}"] == "answered" else -0.01 for number in batch)
+            aim = max(aim, -child.DEADLINE)
 
     async def kill():
         nonlocal kills
