@@ -72,6 +72,7 @@ PROBES = {
     "pages": ("crowds", 1000),
     "watchers": ("crowds", 100),
     "group_chat": ("group_chat", 100),
+    "dry_run": ("migration", 1000),
     "formula": ("formulas", 1000),
     "yaml_loop": ("declarative", 300),
 }
@@ -236,7 +237,7 @@ def _all_jobs(workload: str, peers: list[str], scale: float) -> list[Job]:
             return [job for times in (1, 10) for job in ours(workload, saving, times=times)]
         case "step":
             return ours(workload, ["", "idle"], saving) + ours(workload, ["keys"], saving, times=2)
-        case "build":
+        case "build" | "dry_run":
             return ours(workload) + ours(workload, times=10)
         case "formula":
             return ours(workload) + ours(workload, times=100)

@@ -226,6 +226,17 @@ def _answers(results: Results) -> Rows:
         yield [_server(job), "another process" if "remote" in job.options else "same process", *_delays(results, job)]
 
 
+def _dry_runs(results: Results) -> Rows:
+    yield ["Paused sessions", "Time", "Peak memory", "Time at most in step", f"Grows under {_megabytes(FLAT_BYTES)}"]
+    jobs = sorted(results.jobs("dry_run", "ours"), key=lambda job: job.size)
+    for job in jobs:
+        time, peak, verdicts = results.median(job), results.median(job, "peak_bytes"), ["-", "-"]
+        if job != (small := jobs[0]):
+            is_in_step = time / results.median(small) <= job.size / small.size
+            verdicts = [_verdict(is_in_step), _verdict(peak - results.median(small, "peak_bytes") < FLAT_BYTES)]
+        yield [f"{job.size:,}", duration(time), _megabytes(peak), *verdicts]
+
+
 def _formulas(results: Results) -> Rows:
     yield ["Unread variables and rows", "Median formula", "Slowest formula", f"At most {FORMULA_OVER_PYTHON}x"]
     for job in results.jobs("formula", "ours"):
@@ -275,6 +286,7 @@ def markdown(results: Results) -> str:
         "Beside a busy run": _fairness(results),
         "Durable supersteps": _durable(results),
         "From an answer to the next handler": _answers(results),
+        "The command `migrate --dry-run`": _dry_runs(results),
         "Formulas over plain Python": _formulas(results),
     }
     tables = {title: list(rows) for title, rows in sections.items()}

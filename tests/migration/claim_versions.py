@@ -96,7 +96,7 @@ def build(version):
 
     async def screen(message, context):
         if is_stuck(context.session_id, "sleeping"):
-            await context.set_timer("again", "again", 15)
+            await context.set_timer("again", "again", 180)
         elif context.session_id.startswith("barrier-") and message is not True:
             await context.send_message("Is this employee known?", "screener")
         else:

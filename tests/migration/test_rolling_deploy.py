@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from agent_workflows.durable import SessionStatus
-from tests.durable.processes import ROOT, Child
+from tests.durable.processes import ROOT
 from tests.migration.claim_versions import build, code_of, opened
 
 CLAIMS = 1000
@@ -26,17 +26,28 @@ PLACES = {
 
 
 @pytest.fixture
+def url(kind, patient_url):
+    """A development server with a thousand workflows is slow to pass heartbeats on."""
+    return f"{patient_url}&max_crashes=100&lease={15 if kind == 'temporal' else 1}"
+
+
+@pytest.fixture
 def workers(url):
     started = []
 
     def start(version):
-        command = [sys.executable, "-m", "tests.migration.claim_versions", f"{url}&max_crashes=100", str(version)]
-        started.append(Child(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        command = [sys.executable, "-m", "tests.migration.claim_versions", url, str(version)]
+        started.append(subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE))
         return started[-1]
 
     yield start
     for each in started:
-        each.die()
+        kill(each)
+
+
+def kill(worker):
+    with worker:
+        worker.kill()
 
 
 def ledger(scratch, kind):
@@ -71,28 +82,28 @@ async def strand_the_claims(url, scratch, ids):
                 each.session_id.startswith("sleeping") for each in others
             ):
                 return
-            await anyio.sleep(1)
+            await anyio.sleep(3)
 
 
 @pytest.mark.slow
 @pytest.mark.either_loop
 @pytest.mark.timeout(3000)
 @pytest.mark.parametrize("kind", ["sqlite", "temporal"])
-async def test_every_claim_ends_paid_under_one_key_and_none_skips_the_new_approval(url, scratch, workers):
+async def test_every_claim_ends_paid_under_one_key_and_none_skips_the_new_approval(kind, url, scratch, workers):
     ids = [f"{list(PLACES)[number % len(PLACES)]}-{number}" for number in range(CLAIMS)]
     (scratch / "ledger").touch()
     first = workers(1)
     await strand_the_claims(url, scratch, ids)
     (scratch / "deployed").touch()
-    first.die()
+    kill(first)
 
     chance, kills, workflow = random.Random(0), Counter(), build(2)
 
     async def kill_again_and_again(version):
         while True:
             worker = workers(version)
-            await anyio.sleep(chance.uniform(4, 16))
-            worker.die()
+            await anyio.sleep(chance.uniform(4, 16) * (6 if kind == "temporal" else 1))
+            kill(worker)
             kills[version] += 1
 
     async with opened(url, 2, worker=False) as environment, anyio.create_task_group() as group:
@@ -104,7 +115,7 @@ async def test_every_claim_ends_paid_under_one_key_and_none_skips_the_new_approv
                 await environment.retry(id)
         await approve(environment, workflow, "screener")
         while sum(each.workflow_version == 2 for each in await environment.list_sessions()) < CLAIMS // 10:
-            await anyio.sleep(1)
+            await anyio.sleep(3)
         results = await environment.migrate(workflow)
         assert [each for each in results if each.error] == []
         while (await environment.count_sessions())[SessionStatus.IDLE] < CLAIMS:
@@ -113,11 +124,11 @@ async def test_every_claim_ends_paid_under_one_key_and_none_skips_the_new_approv
                 await environment.retry(each.session_id)
             for port_id in ("screener", "manager", "auditor"):
                 await approve(environment, workflow, port_id)
-            await anyio.sleep(1)
+            await anyio.sleep(3)
         versions = Counter(each.workflow_version for each in await environment.list_sessions())
         group.cancel_scope.cancel()
 
-    paid, audited, reserved = (ledger(scratch, kind) for kind in ("paid", "audited", "reserved"))
+    paid, audited, reserved = (ledger(scratch, each) for each in ("paid", "audited", "reserved"))
     print(f"{len(results)} of {CLAIMS} by migrate; kills by version: {dict(kills)}; audited: {len(audited)}")
     assert versions == {2: CLAIMS}
     assert {id: len(set(keys)) for id, keys in paid.items()} == dict.fromkeys(ids, 1)
