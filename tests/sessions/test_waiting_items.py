@@ -135,3 +135,15 @@ async def test_withdrawing_a_request_in_place_of_its_id_is_refused(stage):
         (request,) = session.run.pending_requests
         await session.send("withdraw")
         assert "A request id" in failure(session.events)
+
+
+@pytest.mark.parametrize("deploy", ["sqlite"], indirect=True)
+async def test_a_run_decodes_each_open_request_once_however_often_the_others_change(stage):
+    async def nothing():
+        pass
+
+    async with stage.start(withdrawing(nothing), ["first"]) as session:
+        (first,) = session.run.pending_requests
+        await session.send(["second"])
+        assert session.questions == ["first", "second"]
+        assert session.run.pending_requests[0] is first

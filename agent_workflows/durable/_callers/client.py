@@ -58,6 +58,7 @@ class Client:
         self.workflow = workflow
         self._digests = workflow._derive(GraphDigests)
         self._clock = deployment.facilities.clock
+        self._decoded: dict[bytes, ExternalRequest] = {}
 
     async def check_graph(self, session: Session) -> None:
         """Raises `CheckpointMismatchError` unless this workflow can go on with the session."""
@@ -116,7 +117,7 @@ class Client:
             if session.workflow_version > self.workflow.version:
                 await self.check_graph(session)
             questions = [each[-1].question or b"" for each in rows.values() if each and each[-1].is_open]
-            pending = {each.request_id: each for each in await self.load_requests(session, questions)}
+            pending = {each.request_id: each for each in await self._decode_requests(session, questions)}
             look_up = functools.partial(self._record, rows, pending)
             new = judge_responses(self.runtime, session, responses, at, look_up, now)
             if not new and not messages:
@@ -163,6 +164,13 @@ class Client:
         )
 
     async def load_requests(self, session: Session, questions: Sequence[bytes]) -> list[ExternalRequest]:
+        """All that are open. A map may have thousands, so those of the last call are not decoded again."""
+        if session.workflow_version < self.workflow.version:
+            return await self._decode_requests(session, questions)
+        self._decoded = {each: self._decoded.get(each) or self.codec.load(each, "A request") for each in questions}
+        return list(self._decoded.values())
+
+    async def _decode_requests(self, session: Session, questions: Sequence[bytes]) -> list[ExternalRequest]:
         """Those of a session that has yet to migrate are shown with the ports that they will have."""
         loaded: list[ExternalRequest] = [self.codec.load(question, "A request") for question in questions]
         if loaded and session.head is not None and session.workflow_version < self.workflow.version:

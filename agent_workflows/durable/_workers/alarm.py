@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -82,7 +82,7 @@ class Alarm:
         sql = f"""SELECT wakes_at FROM agent_workflows_sessions {_INDEXED[connection.dialect]}
             WHERE {_WAITING} ORDER BY wakes_at LIMIT 1"""
         # A fraction is damage, and waking that session fails it. Text sorts last, so it hides no other's time.
-        due = [due for (due,) in connection.execute(sql) if isinstance(due, int | float)]
+        due: list[Any] = [due for (due,) in connection.execute(sql) if isinstance(due, int | float)]
         return min(due, default=None), time_of(connection, self._clock)
 
     def _wake_due(self, connection: Connection) -> list[Session]:
