@@ -273,7 +273,9 @@ class Pair:
         in_memory = await self.attach_in_memory()
         await self.sqlite.open_run("attach", self.id)
         assert await self.sqlite.run.get_status() is RunStatus.ENDED
-        assert in_memory is None or in_memory.status is not RunStatus.ENDED or self.restored
+        if in_memory is not None and in_memory.status is RunStatus.ENDED:  # Nothing was saved since a `cancel`.
+            manager = self.memory.environment.checkpoint_manager
+            assert (await manager.view(await manager.get_latest_checkpoint(self.id))).note == "Cancelled."
         await self.abandon()
 
     async def attach_after_restore(self):
