@@ -138,11 +138,13 @@ async def test_withdrawing_a_request_in_place_of_its_id_is_refused(stage):
 
 
 @pytest.mark.parametrize("deploy", ["sqlite"], indirect=True)
-async def test_a_run_decodes_each_open_request_once_however_often_the_others_change(stage):
+async def test_a_run_does_not_decode_an_open_request_again_when_others_change(stage):
     async def nothing():
         pass
 
-    async with stage.start(withdrawing(nothing), ["first"]) as session:
+    async with stage.start(withdrawing(nothing), ["first"]):
+        pass
+    async with stage.attach(withdrawing(nothing)) as session:
         (first,) = session.run.pending_requests
         await session.send(["second"])
         assert session.questions == ["first", "second"]
