@@ -78,11 +78,11 @@ class Fitting:
         ports = {new_key(key): current_names(types) for key, types in old.port_types.items()}
         self._old_ports = ports.keys()
         unchanged = {key for key, types in ports.items() if new.port_types.get(key) == types}
-        self.places = Places(runtime, new, unchanged)
         self._barrier_sources = {
             key.replace(barrier_target(key), new_key(barrier_target(key)), 1): [*map(new_key, sources)]
             for key, sources in old.barrier_sources.items()
         }
+        self.places = Places(runtime, new, unchanged, self._barrier_sources.items())
 
     def fit(self, snapshot: Snapshot, finished: Mapping[str, Outcome], queued: Sequence[Input]) -> list[str]:
         """Returns what would be lost. If anything would, the snapshot is of no use."""

@@ -23,9 +23,16 @@ def _named(key: str | None) -> str:
 class Places:
     """Each check adds to `losses`. The runtime has made all its executors."""
 
-    def __init__(self, runtime: Runtime, graph: Outline, unchanged_ports: Collection[str]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        graph: Outline,
+        unchanged_ports: Collection[str] = (),
+        old_barriers: Collection[tuple[str, Collection[str]]] = (),
+    ) -> None:
+        """`old_barriers` has the key and the sources of each in the old graph, under their new names."""
         self._runtime, self._topology, self._graph = runtime, runtime.topology, graph
-        self._unchanged_ports = unchanged_ports
+        self._unchanged_ports, self._old_barriers = unchanged_ports, old_barriers
         # In order, and each once.
         self.losses: dict[str, None] = {}
 
@@ -86,13 +93,23 @@ class Places:
             return None
         source, target = self._node(envelope.source or ""), self._node(envelope.target)
         links = [link for link in (*source.links, *source.failure_links) if target in link.sinks] if source else []
+        why = "its edge is gone"
         try:
             for link in links:
-                if link.choose is None or target in [link.sinks[index] for index in link.choose(envelope.message)]:
+                if link.barrier is not None and not self._has_waited_at(link.barrier):
+                    why = "a barrier on its edge now waits for another source"
+                elif link.choose is None or target in [link.sinks[index] for index in link.choose(envelope.message)]:
                     return None
+                else:
+                    why = "the condition of its edge turns it away"
         except Exception as error:
             return f"the condition of its edge raised {type(error).__name__}: {text_of(error)}"
-        return "the condition of its edge turns it away" if links else "its edge is gone"
+        return why
+
+    def _has_waited_at(self, barrier: Barrier) -> bool:
+        """Whether what the old graph let through to that barrier's target has waited for all its sources."""
+        target, sources = template_of(barrier.target.key), {template_of(node.key) for node in barrier.sources}
+        return any(barrier_target(key) == target and sources.issubset(old) for key, old in self._old_barriers)
 
     # Requests
 

@@ -58,6 +58,8 @@ class Unsaved(NamedTuple):
     finished: Callable[[str], Callable[[Decoder], Outcome] | None] = lambda key: None
     # Input that no superstep has taken. It names no executor, so it is only checked.
     queued: Sequence[Input] = ()
+    # Without a checkpoint, the old key of the executor that the arrivals have reached, if that is known.
+    first: str | None = None
 
 
 class Revision(NamedTuple):
@@ -160,10 +162,13 @@ async def rename_ports(runtime: Runtime, stored: Stored, requests: Sequence[Exte
         new, ports = workflow._derive(_outline_of), PortMentions(Outline(stored.trees[GRAPH]))
     for request in requests:
         ports.note(request.port_info, "")
-    renamings = [
-        Renaming(each, new) for version, each in sorted(workflow._migrations.items()) if version >= stored.version
-    ]
-    ports.rename(functools.partial(_after, renamings), Places(runtime, new, ()).ports_of, keeps_lost_types=True)
+    renamings = _renamings_since(stored.version, workflow)
+    ports.rename(functools.partial(_after, renamings), Places(runtime, new).ports_of, keeps_lost_types=True)
+
+
+def _renamings_since(version: int, workflow: Workflow) -> list[Renaming]:
+    new = workflow._derive(_outline_of)
+    return [Renaming(each, new) for older, each in sorted(workflow._migrations.items()) if older >= version]
 
 
 def _after(renamings: Sequence[Renaming], key: str) -> str:
@@ -224,6 +229,8 @@ class _Reviser:
         snapshot.inbox += [envelope for _, envelope in sorted(snapshot.tables.pop(DEFERRED, {}).items())]
         waiting.add_failed_items(snapshot)
         waiting.edgeless = {each.key_seed for each in snapshot.inbox if not old.connects(each.source, each.target)}
+        if unsaved.first is not None:
+            self._keep_with_first(workflow, version, unsaved.first)
         for key in old.kinds:
             snapshot.put(KEY_NAMES, key, snapshot.table(KEY_NAMES).get(key, key))
         # A withdrawal names its port, as a request does.
@@ -242,6 +249,12 @@ class _Reviser:
             undone = {new: old for old, new in workflow._migrations[each].renamed.items()}
             name = Renaming(Migration(undone, (), None), self._new).key(name)
         self._snapshot.put(KEY_NAMES, first, name)
+
+    def _keep_with_first(self, workflow: Workflow, version: int, old_key: str) -> None:
+        """Its handler may have acted, and by way of a new start the input would reach it with another key."""
+        key = _after(_renamings_since(version, workflow), old_key)
+        if key != workflow._derive(Topology).first.key:
+            self._snapshot.inbox = [each._replace(target=key) for each in self._snapshot.inbox]
 
     def _pin_seeds(self, receivers: list[str]) -> None:
         snapshot, positions = self._snapshot, Counter[str]()

@@ -17,13 +17,14 @@ from agent_workflows._graph.requests import RequestPort
 from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.runtime import Facilities, Runtime
 from agent_workflows._kernel.topology import Topology
-from agent_workflows._sql.connection import encode_text
+from agent_workflows._sql.connection import decode_text, encode_text
 from agent_workflows._times import SYSTEM_CLOCK
 from agent_workflows.durable._storage.sessions import Session
 
 Factory = Callable[[], Workflow]
 
 _LEASES_AFTER_REFUSAL = 6
+_DIGEST_SIZE = 16
 
 
 def name_of(workflow: Workflow) -> str:
@@ -35,12 +36,22 @@ class GraphDigests:
 
     def __init__(self, workflow: Workflow) -> None:
         self._signature = workflow._derive(graph_signature)
-        self.whole = hashlib.sha256(wire.pack(self._signature)).digest()[:16]
+        self.whole = hashlib.sha256(wire.pack(self._signature)).digest()[:_DIGEST_SIZE]
+        self._first = workflow._derive(Topology).first.key
 
     @property
     def shape(self) -> bytes:
-        """For a session without a checkpoint, to which a class that was renamed makes no difference."""
-        return hashlib.sha256(wire.pack(without_class_names(self._signature))).digest()[:16]
+        """For a session without a checkpoint, to which a class that was renamed makes no difference.
+
+        After the digest comes the key of the executor that gets the first message.
+        """
+        digest = hashlib.sha256(wire.pack(without_class_names(self._signature))).digest()
+        return digest[:_DIGEST_SIZE] + encode_text(self._first)
+
+
+def first_executor_of(session: Session) -> str | None:
+    """None once it has a checkpoint, and if the first release started it."""
+    return None if session.head else decode_text(session.graph[_DIGEST_SIZE:]) or None
 
 
 def check_unbegun(session: Session, workflow: Workflow) -> None:

@@ -21,7 +21,7 @@ from agent_workflows._kernel.runtime import Runtime
 from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._migration.revision import Edit, Revision, Unsaved, idle_runtime, revise
 from agent_workflows._sql.checkpoint_table import new_checkpoint_id
-from agent_workflows.durable._catalog import GraphDigests, check_unbegun
+from agent_workflows.durable._catalog import GraphDigests, check_unbegun, first_executor_of
 from agent_workflows.durable._storage.codec import Codec
 from agent_workflows.durable._storage.deliveries import DONE, Delivery
 from agent_workflows.durable._storage.inputs import checked_values
@@ -98,9 +98,9 @@ def _unsaved(deployment: "Deployment", runtime: Runtime, codec: Codec, rows: Ses
         raise CheckpointMismatchError(
             f"Session {rows.session.id!r} has accepted input with no place. {error}"
         ) from error
-    return (
-        Unsaved(Arrivals(taken, rows.session.fires), finished, queued) if has_begun else Unsaved(queued=taken + queued)
-    )
+    if not has_begun:
+        return Unsaved(queued=taken + queued)
+    return Unsaved(Arrivals(taken, rows.session.fires), finished, queued, first_executor_of(rows.session))
 
 
 def _renamed_deliveries(codec: Codec, revision: Revision, rows: dict[bytes, Delivery]) -> list[Delivery]:
