@@ -147,7 +147,8 @@ def _means_open_questions(
     if not earlier and not any(map(state.thread.questions.was_asked_again, ids)):
         return True
     # A handler may ask again under the same id. A client may have seen the last answer, and not the new question.
-    return request.has_seen(pause.checkpoint_id) and ids <= {each.request_id for each in state.pending}
+    pauses = [pause.checkpoint_id, *state.thread.questions.pauses_with(ids)]
+    return any(map(request.has_seen, pauses)) and ids <= {each.request_id for each in state.pending}
 
 
 def _input(

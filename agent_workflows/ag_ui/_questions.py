@@ -57,9 +57,12 @@ class Questions:
     def interrupts_since(self, number: int) -> int:
         return sum(asked > number for asked in self._interrupts_asked_at)
 
+    def pauses_with(self, request_ids: Collection[str]) -> list[str]:
+        """The pauses at which these were open, as they were last asked."""
+        newest = max(self._last_asked.get(id, 0) for id in request_ids)
+        return [checkpoint_id for checkpoint_id, number in self._pauses.items() if number > newest]
+
     def came_later(self, request_id: str, checkpoint_id: str | None, answered: Collection[str]) -> bool:
         """Whether it was asked after a resume's own pause: the one that it names, or else the first with its ids."""
-        newest = max(self._last_asked.get(id, 0) for id in answered)
-        first = next((number for number in self._pauses.values() if number > newest), None)
-        paused_at = self._pauses.get(checkpoint_id or "", first)
-        return paused_at is not None and self._last_asked.get(request_id, 0) > paused_at
+        own = checkpoint_id if checkpoint_id in self._pauses else next(iter(self.pauses_with(answered)), None)
+        return own is not None and self._last_asked.get(request_id, 0) > self._pauses[own]

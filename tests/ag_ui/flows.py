@@ -12,9 +12,11 @@ from agent_workflows import (
     Executor,
     ExecutorOptions,
     RequestPort,
+    RequestTimedOut,
     RetryPolicy,
     WorkflowBuilder,
     WorkflowContext,
+    bind_as_executor,
     message_handler,
     sends_message,
     yields_output,
@@ -293,6 +295,21 @@ def chat():
     return WorkflowBuilder(Stalling(reply).as_ai_agent(name="assistant")).with_name("chat").build()
 
 
+def hurried():
+    """The manager has three seconds, and then the director is asked."""
+
+    async def escalate(timed_out: RequestTimedOut) -> str:
+        return "Pay after all?"
+
+    manager, director = RequestPort.create(str, bool, "manager", timeout=3), RequestPort.create(str, bool, "director")
+    return (
+        WorkflowBuilder(manager)
+        .with_name("hurried")
+        .add_chain(manager, [bind_as_executor(escalate, "escalate"), director])
+        .build()
+    )
+
+
 class AddItem(Executor[str, str]):
     async def handle(self, item: str, context: WorkflowContext) -> str:
         await context.queue_state_update("a/b~", [*await context.read_state("a/b~", "cart", default=[]), item], "cart")
@@ -316,4 +333,4 @@ OPTIONS = {
     chat: {"use_client_tools": True, "allow_rewind": True},
     cart: {"state_scope": "cart", "allow_rewind": True},
 }
-ALL = [chat, cart, expense, again, pair, parallel, twins, waiting, nested, flaky, tool, handoff, group, flood]
+ALL = [hurried, chat, cart, expense, again, pair, parallel, twins, waiting, nested, flaky, tool, handoff, group, flood]

@@ -8,6 +8,8 @@ import pytest
 from agent_workflows import (
     Executor,
     ExecutorOptions,
+    ExternalRequest,
+    ExternalResponse,
     RequestPort,
     RequestTimedOut,
     RetryPolicy,
@@ -143,6 +145,35 @@ async def test_a_late_resume_is_refused_by_its_own_code(serve_on_clock, clock, n
         for pinned in (True, False):
             assert (await site.run(**pause.answer(True, True, pinned=pinned))).ending == "WORKFLOW_RESUME_TOO_LATE"
         assert "auditor" in [each.request.port_info.port_id for each in await site.environment.list_requests()]
+
+
+async def test_an_interrupt_is_cancelled_at_its_own_pause_after_a_reminder(serve_on_clock, clock):
+    async with serve_on_clock(approvals()) as site:
+        pause = await site.run("manager")
+        await clock.advance(2 * DAY)
+        assert (await site.run(**pause.answer(CANCEL))).ending == "cancelled"
+
+
+async def test_a_reminder_does_not_spoil_a_question_whose_id_was_used_before(serve_on_clock, clock):
+    @sends_message(ExternalRequest)
+    async def ask(message: str | bool | int | ExternalResponse, context: WorkflowContext) -> None:
+        if type(message) is not int:
+            await context.send_message(ExternalRequest.create(port, "Again?", "same"))
+            await context.set_timer("reminder", 1, DAY)
+
+    port = RequestPort.create(str, bool, "person")
+
+    def build():
+        asker = bind_as_executor(ask, "ask")
+        return WorkflowBuilder(asker).add_edge(asker, port).add_edge(port, asker).build()
+
+    async with serve_on_clock(build) as site:
+        page = FrontEnd(site)
+        pause = await page.say("Go.")
+        pause = await page.run(**pause.answer(True, pinned=False))
+        await clock.advance(DAY)
+        assert (await page.run(**pause.answer(False, pinned=False))).ending == "interrupt"
+    assert page.shown() == ["Go.", "true", "false"]
 
 
 async def test_a_withdrawn_interrupt_takes_no_answer(serve_on_clock, clock):

@@ -406,3 +406,16 @@ def test_a_run_is_stopped_from_the_other_worker_and_the_conversation_goes_on(bro
     assert tab.run(b, forwardedProps={"cancel_run": True}).ending == "cancelled"
     assert tab.run(a, "two").text == "one+two"
     assert tab.run(b, forwardedProps={"cancel_run": True}).ending == "success"
+
+
+@pytest.mark.slow
+def test_the_official_client_goes_on_past_an_interrupt_that_has_expired(browser, a, b):
+    tab = browser.tab("hurried")
+    pause = tab.run(a, "Pay?")
+    while tab.reloaded().run(b).interrupts == pause.interrupts:
+        time.sleep(0.2)
+    (refused,) = browser.exchange(tab.duplicate().prepare(b, **pause.answer(True)))
+    assert "expired at" in str(refused["problems"])
+    escalated = tab.run(b, **pause.answer(CANCEL))
+    assert [each["message"] for each in escalated.interrupts] == ["Pay after all?"]
+    assert tab.run(a, **escalated.answer(True)).ending == "success"
