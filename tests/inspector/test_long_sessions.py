@@ -59,7 +59,7 @@ def test_sessions_are_found_by_attribute_a_page_at_a_time(page, serve, check, mo
     expect(names).to_have_text(["c-1"])
 
 
-def test_a_poll_counts_no_sessions_once_they_are_many(page, serve):
+def test_a_poll_neither_counts_nor_searches_through_sessions_once_they_are_many(page, serve):
     inspector, counted = serve(claims), []
     file_claims(inspector, "a")
     many = {each.value: 0 for each in SessionStatus} | {"paused": 100_000}
@@ -70,8 +70,17 @@ def test_a_poll_counts_no_sessions_once_they_are_many(page, serve):
     inspector.run_until_rest(claims, Claim("b", Decimal(1)), "later")
     expect(page.get_by_role("link", name="later")).to_be_visible()
     assert len(counted) == 1
-    with page.expect_request("**/api/counts?*"):
-        button(page, "Count again").click()
+
+    page.get_by_label("Search sessions").fill("later")
+    names = page.locator("#sessions strong")
+    expect(names).to_have_text(["later"])
+    inspector.run_until_rest(claims, Claim("c", Decimal(1)), "later-still")
+    names.click()  # which polls at once
+    expect(page.locator("#sessions [aria-current]")).to_be_visible()
+    expect(names).to_have_text(["later"])
+    button(page, "Refresh").click()
+    expect(names).to_have_text(["later", "later-still"])
+    assert len(counted) == 2
 
 
 def test_the_inbox_shows_deadlines_and_leads_to_the_request_and_its_timers(page, serve, check):

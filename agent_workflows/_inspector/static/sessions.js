@@ -5,7 +5,8 @@ import { asText, button, byId, deadline, html, moment, redraw } from "./dom.js";
 
 // What needs a person comes first.
 const STATUSES = ["failed", "paused", "running", "halted", "sleeping", "idle", "cancelled", "new"];
-// Counting takes longer the more there are. Past this, it waits to be asked, so that a poll always costs the same.
+// Counting takes longer the more there are, and so does a search that no index serves. Past this they wait to be
+// asked, so that a poll always costs the same.
 const MAX_COUNTED_UNASKED = 1000;
 const VIEWS = {
   sessions: { title: "Sessions", hint: "Id, or customer=acme (/)", back: "← Newer", on: "Older →", row: sessionRow },
@@ -17,6 +18,7 @@ let status = "";
 // Where each page up to the one in sight begins, and the filters that they are for.
 let pages = { filters: null, cursors: [] };
 let counted = null;
+let lastRead = null;
 
 export function badge({ status, is_stranded }) {
   const name = is_stranded ? "stranded" : status;
@@ -58,16 +60,22 @@ async function countIfCheap(search) {
   counted = { attributes, counts: await get("counts", { search: attributes }), at: new Date().toISOString() };
 }
 
+const readPage = (search) =>
+  get(view, { status, search, after: pages.cursors.at(-1) }).catch((error) => {
+    if (error.status !== 400) throw error;
+    return { rows: [], problem: error.message };
+  });
+
 export async function refreshList(open, refresh) {
   const search = byId("search").value;
   const filters = asText([view, status, search]);
   if (pages.filters !== filters) pages = { filters, cursors: [] };
   const wanted = () => asText([view, status, byId("search").value, pages.cursors]);
   const asked = wanted();
-  const found = await get(view, { status, search, after: pages.cursors.at(-1) }).catch((error) => {
-    if (error.status !== 400) throw error;
-    return { rows: [], problem: error.message };
-  });
+  const isIndexed = view !== "sessions" || !search.trim() || (search.includes("=") && !status);
+  const isKept = !isIndexed && lastRead?.asked === asked && counted && sum(counted.counts) > MAX_COUNTED_UNASKED;
+  const found = isKept ? lastRead.found : await readPage(search);
+  lastRead = { asked, found };
   if (view === "sessions" && !found.problem) await countIfCheap(search);
   if (asked !== wanted()) return;
 
@@ -113,7 +121,7 @@ function drawFilters(changing) {
     toggle(`${name || "all"} ${number.toLocaleString("en")}`, name || "all", name === status, () => (status = name), {
       class: `chip ${name}`,
     });
-  const again = button("Count again", changing(() => (counted = null)), { class: "link", "data-key": "count" });
+  const again = button("Refresh", changing(() => (counted = lastRead = null)), { class: "link", "data-key": "count" });
   redraw(byId("statuses"), [counts, status, isLive || at], () => [
     filter("", sum(counts)),
     STATUSES.filter((name) => counts[name] || name === status || !isLive).map((name) => filter(name, counts[name])),
