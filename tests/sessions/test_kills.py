@@ -67,6 +67,8 @@ async def test_an_answer_or_its_timeout_takes_effect_and_the_caller_is_told_whic
 @pytest.mark.parametrize(("items", "kills"), [(100, 2), pytest.param(1000, 20, marks=FULL_SIZE)])
 async def test_no_stored_item_of_a_map_runs_again_and_each_has_one_key(kind, url, processes, items, kills):
     url, chance, build = f"{url}&max_crashes=1000", random.Random(3), factory(child.payments)
+    if kind == "temporal" and items > 100:
+        url += "&lease=10"  # A new worker must replay the map's Temporal history within a lease.
     after_kills, shared = [], False
 
     def begun():
