@@ -76,11 +76,12 @@ def model_server() -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = multiprocessing.get_context("spawn").Process(target=_serve_model, args=(listener,), daemon=True)
         server.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        finally:
-            server.kill()
-            server.join()
+        port = listener.getsockname()[1]
+    try:
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.join()
 
 
 def _serve_model(listener: socket.socket) -> None:
