@@ -34,10 +34,14 @@ class Script(Connection):
     def lock(self, name: bytes) -> None:
         """It is held."""
 
-    def _refuse(self, *arguments: object) -> NoReturn:
+    def executemany(self, sql: str, params: Iterable[Sequence[object]]) -> NoReturn:
         raise NeedsTheDatabase
 
-    executemany = roll_back = close = _refuse
+    def roll_back(self) -> NoReturn:
+        raise NeedsTheDatabase
+
+    def close(self) -> NoReturn:
+        raise NeedsTheDatabase
 
 
 def run_scripts(connection: Connection, scripts: Iterable[Script]) -> None:

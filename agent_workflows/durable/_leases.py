@@ -35,6 +35,8 @@ from agent_workflows.durable._workers.stepper import Turn
 
 _CLAIMS_AT_ONCE = 64
 _POLL_INTERVAL = 0.05
+# A worker that has found nothing for a second looks less often, which keeps it under 1% of a core.
+_LOOKS_UNTIL_IDLE, _IDLE_POLL_INTERVAL = 20, 0.125
 
 
 class _Leases(Deployment):
@@ -59,7 +61,7 @@ class _Leases(Deployment):
         self._busy -= 1
 
     async def _take_sessions(self) -> None:
-        is_expected = True
+        is_expected, idle_looks = True, 0
         async with anyio.create_task_group() as group:
             while True:
                 room = self._promised = min(_CLAIMS_AT_ONCE, self.max_concurrent_sessions - self._busy)
@@ -67,12 +69,15 @@ class _Leases(Deployment):
                 try:
                     # Looking first keeps an idle worker from taking the write lock.
                     if room and (is_expected or len(await self.database.read(find))):
+                        idle_looks = 0
                         await self._claim_and_start(find, group)
                 except CheckpointStoreError as error:
                     logger.warning("The worker waits for its database: %s", error)
                     await anyio.sleep(1)
                 self._promised = 0
-                seconds = min(SLOW_POLL_INTERVAL, self.lease / 4) if self.monitor.gets_notices else _POLL_INTERVAL
+                idle_looks += 1
+                seconds = _POLL_INTERVAL if idle_looks < _LOOKS_UNTIL_IDLE else _IDLE_POLL_INTERVAL
+                seconds = min(SLOW_POLL_INTERVAL, self.lease / 4) if self.monitor.gets_notices else seconds
                 is_expected = await self.monitor.work_arrived.wait(seconds)
 
     async def _claim_and_start(self, find: Callable[..., list[Session]], group: TaskGroup) -> None:
