@@ -16,6 +16,7 @@ from agent_workflows import (
     WorkflowBuilder,
     WorkflowEvent,
     WorkflowOutputEvent,
+    open_environment,
 )
 
 WIDTH = 1000
@@ -245,3 +246,9 @@ def counting():
 
     only = step("count", count, auto_yield_output_handler_result_object=False)
     return WorkflowBuilder(only).with_name("counting").add_edge(only, only).with_output_from(only).build()
+
+
+async def submit_from_afar(url, build, message):
+    """As a caller that is no worker. One that is would take session "s" itself, without Temporal."""
+    async with open_environment(url, [build], worker=False) as environment:
+        await environment.submit(build(), "s", messages=[message])

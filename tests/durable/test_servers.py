@@ -51,8 +51,9 @@ async def test_names_of_any_length_fit_temporals_limits(temporal_url):
         only = step("only", flows.forward)
         return WorkflowBuilder(only).with_name("n" * 200).with_output_from(only).build()
 
-    async with open_durable_environment(f"{temporal_url}&task_queue={'é' * 500}", [build]) as environment:
-        await environment.submit(build(), "s", messages=["go"])
+    url = f"{temporal_url}&task_queue={'é' * 500}"
+    await flows.submit_from_afar(url, build, "go")
+    async with open_durable_environment(url, [build]) as environment:
         assert await outputs_when_idle(environment, "s") == ["go"]
 
 
@@ -72,5 +73,5 @@ async def test_a_temporal_worker_that_ends_is_reported_and_started_again(tempora
     monkeypatch.setattr(Worker, "run", fail_once)
     async with open_durable_environment(temporal_url, [flows.approval]) as environment:
         await flows.until(lambda: "starts again: Activity worker failed" in caplog.text)
-        await environment.submit(flows.approval(), "s", messages=["expense"])
+        await flows.submit_from_afar(temporal_url, flows.approval, "expense")
         await until_status(environment, "s", "paused")

@@ -23,8 +23,8 @@ def loop_threads():
 
 async def leave_and_come_back(url, caplog, break_it, mend_it):
     before = loop_threads()
-    async with open_environment(url, [flows.gated]) as environment:
-        await environment.submit(flows.gated(), "s", messages=["go"])
+    await flows.submit_from_afar(url, flows.gated, "go")
+    async with open_environment(url, [flows.gated]):
         await until(lambda: calls("wait"))
         assert loop_threads() - before
         break_it()
@@ -67,8 +67,8 @@ async def test_with_work_that_is_on_its_way_to_the_host(temporal_url, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(BlockingPortal, "start_task_soon", start_late)
-        async with open_environment(url, [flows.gated]) as environment:
-            await environment.submit(flows.gated(), "s", messages=["go"])
+        async with open_environment(url, [flows.gated]):
+            await flows.submit_from_afar(url, flows.gated, "go")
             await until(lambda: seen)
     assert seen.count("taken") == seen.count("coming")
     open_gate("go")
