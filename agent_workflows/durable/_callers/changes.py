@@ -8,19 +8,22 @@ import anyio
 import attrs
 
 from agent_workflows._errors import (
+    CheckpointCorruptError,
     CheckpointError,
     CheckpointMismatchError,
+    CheckpointNotFoundError,
     CheckpointStoreError,
     ConfigurationError,
 )
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.workflow import Workflow
-from agent_workflows._kernel.lifecycle import CANCELLED, RUNNING, Command
+from agent_workflows._kernel.lifecycle import CANCELLED, IDLE, RUNNING, Command
 from agent_workflows._migration.revision import Edit, check_is_head
 from agent_workflows._sql.connection import Connection
+from agent_workflows.durable._callers.client import Client
 from agent_workflows.durable._callers.moving import move_session
 from agent_workflows.durable._callers.queries import SessionQueries
-from agent_workflows.durable._catalog import name_of
+from agent_workflows.durable._catalog import name_of, runtime_for
 from agent_workflows.durable._errors import SessionMovedError
 from agent_workflows.durable._monitor import POLL_INTERVAL
 from agent_workflows.durable._revising import revise_session
@@ -54,8 +57,9 @@ class SessionChanges(SessionQueries):
     ) -> AsyncIterator[MigrationResult]:
         """`migrate`, with each result as it comes and none kept. A session that is refused stays as it was.
 
-        With `dry_run`, nothing is stored. Sessions that workers are on come last. They have one lease in all to come to
-        rest, and are then taken from their workers, so that a handler may run again under its key.
+        With `dry_run`, nothing is stored, and an unfinished session that is not older gets a result too if it does not
+        fit the workflow. Sessions that workers are on come last. They have one lease in all to come to rest, and are
+        then taken from their workers, so that a handler may run again under its key.
         Raises `ConfigurationError` for `all_owners` on an owner's view.
         """
         deployment = self._deployment
@@ -70,6 +74,8 @@ class SessionChanges(SessionQueries):
                         busy.append(session)
                     elif result := await self._migrate_one(workflow, session, dry_run, None):
                         yield result
+                elif dry_run and (error := await self._why_unfit(workflow, session)):
+                    yield MigrationResult(session.id, session.owner, session.workflow_version, error)
         patience = anyio.current_time() + deployment.lease
         for session in busy:
             if result := await self._migrate_one(workflow, session, dry_run, patience):
@@ -89,6 +95,22 @@ class SessionChanges(SessionQueries):
             raise ConfigurationError("A session keeps its owner, and the target belongs to another.")
         target._deployment.check_entered()
         await move_session(self._deployment, target._deployment, address)
+
+    async def _why_unfit(self, workflow: Workflow, session: Session) -> CheckpointError | None:
+        """Finds a change that came without a version or an upgrade."""
+        if session.status in (IDLE, CANCELLED):
+            return None
+        runtime = await runtime_for(workflow, session.id, session.owner, self._deployment.facilities)
+        try:
+            await Client(self._deployment, workflow, runtime).check_graph(session)
+        except CheckpointNotFoundError:  # deleted or pruned since it was listed
+            pass
+        except (CheckpointMismatchError, CheckpointCorruptError) as error:
+            return error
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runtime.aclose(shared_too=False)
+        return None
 
     async def _migrate_one(
         self, workflow: Workflow, listed: Session, dry_run: bool, patience: float | None
