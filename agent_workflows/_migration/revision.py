@@ -202,6 +202,7 @@ class _Reviser:
     def __init__(self, runtime: Runtime, stored: Stored | None, unsaved: Unsaved, version: int) -> None:
         workflow = runtime.topology.workflow
         self._runtime, self._queued, self._is_stored = runtime, unsaved.queued, stored is not None
+        self._has_begun = stored is not None or unsaved.arrivals is not None
         self._registry, self._new = workflow._derive(Registry), workflow._derive(_outline_of)
         with well_formed(stored.name if stored else ""):
             self._old = old = Outline(stored.trees[GRAPH]) if stored else self._new
@@ -274,7 +275,7 @@ class _Reviser:
             removed = renaming.apply(self._snapshot)
             for outcome in self._finished.values():
                 renaming.apply_to_outcome(outcome)
-        if migration.edit is not None:
+        if migration.edit is not None and self._has_begun:
             self.edit(migration.edit, removed)
 
     def edit(self, edit: Edit, removed: Tables) -> None:

@@ -76,3 +76,22 @@ async def test_a_first_step_that_has_begun_goes_behind_another_only_by_an_edit(u
         await environment.retry("s")
         await at_rest(environment, "s")
         assert outputs(await history(environment, "s")) == ["settle: audit: 7"]
+
+
+async def test_a_session_that_has_not_begun_starts_as_a_new_one_without_the_edit(url):
+    def old():
+        return line(tagging("pay"))
+
+    def to_cents(draft):
+        draft.shared_state("claim")["cents"] = draft.shared_state("claim").pop("euros") * 100
+
+    def new():
+        return second(line(tagging("audit"), tagging("pay")), edit=to_cents)
+
+    async with opened(url, old, worker=False) as environment:
+        await environment.submit(built(old), "s", messages=[7])
+    async with opened(url, new, worker=False) as environment:
+        assert [each.error for each in await environment.migrate(built(new))] == [None]
+    async with opened(url, new) as environment:
+        await at_rest(environment, "s")
+        assert outputs(await history(environment, "s")) == ["pay: audit: 7"]
