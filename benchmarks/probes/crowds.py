@@ -203,7 +203,7 @@ async def watchers(case: Case) -> None:
                     group.start_soon(watch, run)
                 await anyio.sleep(seconds + 0.5)
                 before = count()
-                await anyio.sleep(seconds)
-                case.figures["transactions_per_s"] = (count() - before) / seconds
+                await anyio.sleep(2 * seconds)
+                case.figures["transactions_per_s"] = (count() - before) / (2 * seconds)
                 check("Watched pauses", sum(len(run.pending_requests) for run in runs), case.size)
                 group.cancel_scope.cancel()
