@@ -117,7 +117,6 @@ class Bridge:
                 id=workflow_id,
                 task_queue=queue,
                 start_signal=WAKE,
-                task_timeout=timedelta(seconds=min(max(self._lease, 2), 10)),
                 rpc_timeout=_RPC_TIMEOUT,
             )
         except RPCError as error:

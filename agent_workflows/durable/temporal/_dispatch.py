@@ -31,8 +31,8 @@ from agent_workflows.durable.temporal._bridge import Activities, Bridge, Server
 
 # One activity runs supersteps of a single receiver for this many seconds.
 _SLICE = 2.0
-# The deliveries of one result, which keeps it far below Temporal's limit on a payload.
-_DELIVERIES_AT_ONCE = 1000
+# The deliveries of one result, which keeps it far below Temporal's limit on a payload, and a history short.
+_DELIVERIES_AT_ONCE = 400
 # A server with a SQL database has columns of 255 characters.
 _MAX_NAME = 255
 

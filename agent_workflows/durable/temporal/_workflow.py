@@ -17,6 +17,7 @@ DELIVER = "deliver"
 
 # Deliveries in flight at once for one session. Temporal advises at most 500.
 WINDOW = 200
+_LONG_HISTORY = 500
 
 # A handler's failure is stored, not raised, so a retry here only ever follows a lost worker or database.
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=2))
@@ -54,5 +55,7 @@ class SessionWorkflow:
             await asyncio.gather(*(deliver_some(epoch, each) for each in runners))
             if not (more or self._woken):
                 return
-            if workflow.info().is_continue_as_new_suggested():
+            # After a takeover the whole history must replay within one workflow task's timeout of 10 s.
+            is_long = bool(lanes) and workflow.info().get_current_history_length() > _LONG_HISTORY
+            if is_long or workflow.info().is_continue_as_new_suggested():
                 workflow.continue_as_new(args=[key, lease])
