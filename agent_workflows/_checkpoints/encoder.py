@@ -22,7 +22,7 @@ _WORTH_REMEMBERING = 8
 # The last items of a list are often still being filled in, and a change to a remembered item costs the whole list.
 _STILL_OPEN = 1
 _LISTS_WITH_ONE_START = 4
-_CONTAINERS = {list: "", tuple: "$tuple", dict: "$dict", set: "$set", frozenset: "$frozenset"}
+_CONTAINERS: dict[type, str] = {list: "", tuple: "$tuple", dict: "$dict", set: "$set", frozenset: "$frozenset"}
 _SECRETS = {("agent_workflows", "SecretString"), ("pydantic", "_SecretBase"), ("pydantic", "_SecretField")}
 
 
@@ -189,7 +189,8 @@ class Encoder:
         name, shape = found
         if self.watching and not shape.frozen:
             self.mutables.append(shape.watchable(value))
-        tree, field = {"$type": name}, ""
+        tree: dict[str, Tree] = {"$type": name}
+        field = ""
         values = _guarded(shape.take_apart, value)
         self.size += len(values) * limits.BYTES_PER_VALUE
         if self.size > limits.MAX_BYTES:
