@@ -128,8 +128,9 @@ async def test_paused_sessions_hold_no_task_and_no_open_workflow(kind, patient_u
 @pytest.mark.parametrize("kind", ["temporal"])
 async def test_a_session_with_work_has_one_open_workflow(patient_url, scratch):
     task_queue = f"working-{time.time_ns()}"
-    async with open_environment(f"{patient_url}&task_queue={task_queue}", [flows.gated]) as environment:
-        await environment.submit(flows.gated(), "s", messages=["go"])
+    url = f"{patient_url}&task_queue={task_queue}"
+    await flows.submit_from_afar(url, flows.gated, "go")
+    async with open_environment(url, [flows.gated]) as environment:
         while await open_temporal_workflows(patient_url, task_queue) != 1:
             await anyio.sleep(0.2)
         open_gate("go")
