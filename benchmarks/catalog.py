@@ -127,6 +127,7 @@ OPTIONS = {
     "sqlite": (("ours", "floor", "langgraph", "dbos"), "a service's workload: on SQLite"),
     "postgres": (("ours", "langgraph", "dbos"), "on PostgreSQL"),
     "temporal": (("ours",), "on Temporal, with PostgreSQL"),
+    "built": (("ours",), "approvals: callers use one workflow that is already built, as LangGraph's do"),
     "remote": (("ours",), "answer: the worker is another process"),
     "goto": (("ours",), "yaml_loop: a GotoAction in place of a Foreach"),
     "rows": (("ours",), "yaml_loop: each turn adds a row to a table"),
@@ -220,7 +221,8 @@ def _all_jobs(workload: str, peers: list[str], scale: float) -> list[Job]:
         case _ if workload in SERVICES:
             stores = [each.store for each in CONTESTS if each.workload == workload]
             grown = ours(workload, stores, times=10) if workload == "map_items" else []
-            return ours(workload, stores) + grown + others(workload, ["floor", *peers])
+            built = ours(workload, ["sqlite", "postgres"], ["built"]) if workload == "approvals" else []
+            return ours(workload, stores) + grown + built + others(workload, ["floor", *peers])
         case "sleepers":
             return [
                 replace(job, size=size)

@@ -1,4 +1,4 @@
-"""This library, with its defaults. Its worker is in this process, and each call builds its workflow anew."""
+"""This library, with its defaults. Its worker is in this process, and by default each call builds its workflow."""
 
 from contextlib import nullcontext
 
@@ -30,11 +30,14 @@ async def approvals(case: Case) -> None:
         chain = [*before[1:], RequestPort.create(int, int, "ask"), *after]
         return WorkflowBuilder(before[0]).add_chain(before[0], chain).with_output_from(after[-1]).build()
 
+    def for_a_call() -> Workflow:
+        return environment.get_workflow("a0") if "built" in case.options else build()
+
     async def one(number: int, session_id: str) -> int:
-        async with await environment.run(build(), number, session_id) as run:
+        async with await environment.run(for_a_call(), number, session_id) as run:
             (request,) = run.pending_requests
         answer = request.create_response(work.answer(request.data))
-        async with await environment.attach(build(), session_id) as attached:
+        async with await environment.attach(for_a_call(), session_id) as attached:
             await attached.send_response(answer)
             return await read_output(attached)
 
