@@ -1,7 +1,8 @@
 """Where a thread's session goes on from when it gets new input.
 
 Usually that is where it stands. After a rewind, a stop or a failed model call it is an earlier checkpoint. What runs
-from there has new idempotency keys, so the way back must never cross an interrupt that was answered.
+from there has new idempotency keys, so the way back must never cross an interrupt that was answered, or a
+timer that may have fired.
 """
 
 import datetime as dt
@@ -59,14 +60,16 @@ def rest_before(turn: Turn, state: ThreadState) -> RestPoint:
     raise RefusedError("REWIND_REFUSED", f"{why} Load the thread again, and send a new message.")
 
 
-async def check_timers(manager: CheckpointManager, back_to: CheckpointInfo, head: CheckpointInfo) -> None:
+async def check_timers(manager: CheckpointManager, back_to: CheckpointInfo, session: SessionInfo) -> None:
     """Raises `RefusedError` if a rewind would bring back a timer that may have fired."""
-    now = dt.datetime.now(dt.UTC)
-    due = [each for each in (await manager.view(back_to)).timers if dt.datetime.fromisoformat(each["due_at"]) <= now]
-    waiting = (await manager.view(head)).timers if due else []
-    if any(each not in waiting for each in due):
+    if _may_have_fired(await manager.view(back_to), session):
         why = "A timer fell due after that message, and what it did could happen twice."
         raise RefusedError("REWIND_REFUSED", f"{why} Load the thread again, and send a new message.")
+
+
+def _may_have_fired(view: CheckpointView, session: SessionInfo) -> bool:
+    """By the time, since the head still lists a timer whose handler was stopped. No timer fires without a change."""
+    return any(dt.datetime.fromisoformat(each["due_at"]) <= session.updated_at for each in view.timers)
 
 
 async def can_go_back(
@@ -81,6 +84,8 @@ async def can_go_back(
             await manager.view(CheckpointInfo(session.session_id, rest.checkpoint_id)) if rest.checkpoint_id else None
         )
     except CheckpointNotFoundError:  # It was pruned.
+        return False
+    if then is not None and _may_have_fired(then, session):
         return False
     executors = {key_of(*path) for path, number in state.thread.other_work_at.items() if number > rest.number}
     if state.was_stopped or not executors or session.head is None:

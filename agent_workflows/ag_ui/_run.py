@@ -202,8 +202,8 @@ class RunServer:
             restore = "start" if rest.checkpoint_id is None else CheckpointInfo(self._id, rest.checkpoint_id)
         at = None if restore else submission.at or state.pause
         try:
-            if "rewinds_to" in submission.accepted and isinstance(restore, CheckpointInfo) and state.head:
-                await check_timers(self._environment.checkpoint_manager, restore, state.head)
+            if "rewinds_to" in submission.accepted and isinstance(restore, CheckpointInfo) and self._session:
+                await check_timers(self._environment.checkpoint_manager, restore, self._session)
             with anyio.CancelScope(shield=True):  # a worker is woken after the write, even if the reader has left
                 if submission.accepted["kind"] == "cancel":
                     await self._environment.cancel(self._id, at=at, events=[marker], if_last=thread.cursor)

@@ -22,7 +22,7 @@ from agent_workflows import (
     sends_message,
     yields_output,
 )
-from agent_workflows.agents import AgentResponseUpdate, ChatRole
+from agent_workflows.agents import AgentResponseUpdate, ChatClientError, ChatRole
 from agent_workflows.testing import ManualClock
 from tests.ag_ui.chat_page import FrontEnd
 from tests.ag_ui.runs import CANCEL, said
@@ -43,7 +43,8 @@ class Desk(Executor):
     async def open(self, ports: str, context: WorkflowContext) -> None:
         for port in {"manager", "auditor"} & set(ports.split()):
             await context.send_message("Pay?", port)
-        await context.set_timer("reminder", 1, DAY)
+        if ports != "keep the timer":
+            await context.set_timer("reminder", 1, DAY)
 
     @message_handler
     async def remind(self, count: int, context: WorkflowContext) -> None:
@@ -81,8 +82,8 @@ def is_timeout(message: RequestTimedOut) -> bool:
 
 
 @pytest.fixture
-def clock():
-    return ManualClock()
+def clock(request):
+    return ManualClock(dt.datetime(request.param, 1, 1, tzinfo=dt.UTC)) if hasattr(request, "param") else ManualClock()
 
 
 @pytest.fixture
@@ -227,6 +228,67 @@ async def test_a_rewind_brings_back_no_timer_that_has_fired(serve, tmp_path):
         page.messages[-1]["content"] = "2"
         refused = await page.run()
     assert (refused.ending, "A timer fell due" in refused.last["message"]) == ("REWIND_REFUSED", True)
+
+
+# Whether a timer may have fired is judged by the database's time, so these clocks start before it or after it.
+@pytest.mark.parametrize("clock", [2020], indirect=True)
+@pytest.mark.parametrize(("rewinds", "ending"), [(False, "success"), (True, "REWIND_REFUSED")])
+async def test_a_timer_that_was_stopped_at_work_does_not_fire_again(serve_on_clock, clock, rewinds, ending):
+    keys, paid = [], anyio.Event()
+
+    async def pay_slowly(context):
+        keys.append(context.idempotency_key)
+        if not paid.is_set():
+            paid.set()
+            await anyio.sleep_forever()
+
+    async with serve_on_clock(approvals(pay_slowly), allow_rewind=True) as site:
+        page = FrontEnd(site)
+        for text in ("one", "two"):
+            await page.say(text)
+        async with anyio.create_task_group() as group:
+            group.start_soon(clock.advance, DAY)
+            await paid.wait()
+            assert (await page.run(forwardedProps={"cancel_run": True})).ending == "cancelled"
+        assert (await (page.run() if rewinds else page.say("keep the timer"))).ending == ending
+        await clock.advance(DAY / 2)
+    assert len(keys) == 1
+
+
+def pays_then_tells(keys, failures):
+    async def pay(context):
+        keys.append(context.idempotency_key)
+        await context.send_message("Paid.")
+
+    async def tell(text: str) -> None:
+        if failures:
+            raise failures.pop()
+
+    def build():
+        desk = Desk("desk", pay)
+        return WorkflowBuilder(desk).add_edge(desk, bind_as_executor(tell, "manager")).build()
+
+    return build
+
+
+@pytest.mark.parametrize("clock", [2020], indirect=True)
+async def test_a_timer_does_not_fire_again_because_a_model_call_failed_after_it(serve_on_clock, clock):
+    keys, failures = [], [ChatClientError("Overloaded.", 503)]
+    async with serve_on_clock(pays_then_tells(keys, failures)) as site:
+        await site.run("one")
+        await clock.advance(DAY)
+        assert (await site.run("keep the timer")).ending == "success"
+        await clock.advance(DAY / 2)
+    assert (len(keys), failures) == (1, [])
+
+
+@pytest.mark.parametrize("clock", [2999], indirect=True)
+async def test_a_timer_that_is_not_due_outlasts_a_dropped_turn(serve_on_clock, clock):
+    keys, failures = [], [ChatClientError("Too long.")] * 2
+    async with serve_on_clock(pays_then_tells(keys, failures)) as site:
+        endings = [(await site.run(text)).ending for text in ("one", "manager", "keep the timer")]
+        await clock.advance(DAY)
+    assert (endings, len(keys)) == (["success", "WORKFLOW_FAILED", "success"], 1)
 
 
 @pytest.mark.parametrize("migrated_first", [False, True])
