@@ -9,6 +9,7 @@ from agent_workflows._front_ends.answers import ToolResult, response_with
 from agent_workflows.ag_ui._errors import invalid_input
 from agent_workflows.ag_ui._marker import Json
 from agent_workflows.ag_ui._rights import ClientRights
+from agent_workflows.ag_ui._thread import Thread
 from agent_workflows.agents import AIFunctionDeclaration
 
 MAX_TOOLS = 128
@@ -16,9 +17,13 @@ MAX_TOOLS = 128
 _NO_RESULT = ToolResult("The call got no result, because the user sent another message.", is_error=True)
 
 
-def turn_options(body: RunAgentInput, rights: ClientRights) -> Json | None:
-    """Properties for a user's message. It passes through every orchestration and checkpoint, and they with it."""
-    if not (rights.use_client_tools or rights.use_client_context):
+def turn_options(body: RunAgentInput, rights: ClientRights, thread: Thread) -> Json | None:
+    """Properties for a user's message. It passes through every orchestration and checkpoint, and they with it.
+
+    Agents keep the last that they got. So a thread that may have had some gets empty ones once the options are off.
+    """
+    may_have_some = thread.pruned or any("client_tools" in each.accepted for each in thread.turns)
+    if not (rights.use_client_tools or rights.use_client_context or may_have_some):
         return None
     entries = [f"{each.description}:\n{each.value}" for each in body.context or () if rights.use_client_context]
     instructions = "\n\n".join(["The user's application gives this context.", *entries]) if entries else None

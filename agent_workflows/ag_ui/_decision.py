@@ -176,7 +176,7 @@ def _input(
     if digest is None and not converter.takes_chat:
         new = new[-1:]
     if digest is None:
-        messages = converter.from_messages(new, turn_options(request.body, rights))
+        messages = converter.from_messages(new, turn_options(request.body, rights, thread))
     else:
         messages = converter.from_value(request.input)
     if isinstance(back_to, RetryFirst):
@@ -191,8 +191,8 @@ def _input(
         accepted["began_at"] = state.head.checkpoint_id if state.head else None
     if replaced is not None:
         accepted["rewinds_to"] = replaced.number
-    if rights.use_client_tools:
-        accepted["client_tools"] = [each.name for each in request.body.tools or ()]
+    if rights.use_client_tools or rights.use_client_context:
+        accepted["client_tools"] = [each.name for each in request.body.tools or () if rights.use_client_tools]
     return Submission(accepted, messages, results, back_to)
 
 

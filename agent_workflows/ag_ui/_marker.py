@@ -35,7 +35,7 @@ class Accepted(TypedDict):
     began_at: NotRequired[str | None]
     # The sequence number of the request that this one replaces. The thread loses its messages from there on.
     rewinds_to: NotRequired[int]
-    # The names of the front end's tools that came with new user messages.
+    # The names of the front end's tools that came with new user messages. Empty if it could bring only context.
     client_tools: NotRequired[list[str]]
     # What the client changed in the shared state.
     state: NotRequired[Json]

@@ -55,6 +55,15 @@ async def test_tools_and_context_reach_every_agent_only_if_allowed_and_for_their
     assert got == [(tools, context)] * 2 + [(False, False)] * 2
 
 
+@pytest.mark.parametrize("option", ["use_client_tools", "use_client_context"])
+async def test_a_thread_loses_its_tools_and_context_once_the_option_is_turned_off(serve, option):
+    client = ScriptedChatClient(lambda prompt: "Today.")
+    for allowed in (True, False):
+        async with serve(assistant(client), **{option: allowed}) as site:
+            await site.run("When does this ship?", tools=[SET_THEME], context=[ORDER])
+    assert [bool(each.tools or each.instructions) for each in client.options] == [True, False]
+
+
 async def test_a_front_end_tool_cannot_replace_the_servers_or_skip_its_approval(serve):
     paid = []
 
