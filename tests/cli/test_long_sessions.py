@@ -122,6 +122,13 @@ def test_only_sessions_that_have_ended_are_deleted(shell):
     assert ids(shell.json("sessions")) == ["a"]
 
 
+def test_deleting_by_age_says_that_it_left_the_sessions_of_owners(shell):
+    file_claim(shell, "a", "--owner", "owner-a")
+    shell("cancel", "a", "--owner", "owner-a")
+    deleted = shell("delete", "--older-than", "0s")
+    assert (deleted.stdout, "Left out: 1 session with an owner" in deleted.stderr) == ("Deleted 0 sessions.\n", True)
+
+
 def test_a_dry_run_gates_a_deploy_and_a_migration_shows_in_the_history(shell):
     before = file_claim(shell, "a")["head"]
     file_claim(shell, "b", "--owner", "owner-a")
@@ -193,6 +200,7 @@ def test_sessions_move_with_their_owners_and_go_on_there(shell):
     for id, options in [("a", []), ("b", ["--owner", "owner-a"]), ("taken", []), ("taken", ["-e", there])]:
         file_claim(shell, id, *options)
     history = shell.json("history", "a")
+    assert "but not both" in shell.refused("move", "a", "--all-owners", "--to", there)
     for _ in ("the move", "its repeat"):
         assert shell("move", "a", "--to", there).stdout == "Moved 1 session. Refused: none.\n"
     rest = shell.json("move", "--all-sessions", "--all-owners", "--to", there, code=FAILED)["sessions"]

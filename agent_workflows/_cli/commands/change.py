@@ -166,6 +166,8 @@ async def move(
     """
     if bool(session_ids) == all_sessions:
         raise UserError("Either name the sessions to move, or give --all-sessions.")
+    if session_ids and all_owners:
+        raise UserError("Name sessions, with their --owner, or give --all-owners, but not both.")
     destination, tally, results = attrs.evolve(choice, url=to), _Tally(), []
     if destination.is_in_memory:
         raise UserError("Sessions that were moved into memory would be lost. Use sqlite:///runs.db.")

@@ -11,6 +11,8 @@ from agent_workflows._cli.exits import Exit, UserError
 from agent_workflows._front_ends import actions
 from agent_workflows.durable import DurableExecutionEnvironment, SessionInfo, SessionStatus
 
+_ENDED = (SessionStatus.IDLE, SessionStatus.CANCELLED)
+
 
 @click.command()
 @click.argument("session_id", metavar="SESSION")
@@ -107,11 +109,12 @@ async def delete(
         raise UserError("Either name the sessions to delete, or give --older-than.")
     async with choice.open() as environment:
         if older_than is not None:
+            await choice.warn_of_other_owners(environment, all_owners, "Left out", _ENDED)
             gone = await environment.delete_sessions(older_than, all_owners=all_owners, dry_run=dry_run)
         else:
             gone = await choice.sessions(environment, session_ids, all_owners)
             for each in gone:
-                if each.status not in (SessionStatus.IDLE, SessionStatus.CANCELLED):
+                if each.status not in _ENDED:
                     raise UserError(f"Session {each.session_id!r} is {each.status.value}. Cancel it first.")
             for each in () if dry_run else gone:
                 await environment.checkpoint_manager.delete_session(each.session_id)
