@@ -9,6 +9,7 @@ from agent_workflows._front_ends.views import key_of
 from agent_workflows._json_values import JsonValueError, to_json
 from agent_workflows.ag_ui._errors import invalid_input
 from agent_workflows.ag_ui._marker import Json
+from agent_workflows.ag_ui._request import MAX_ID_LENGTH
 from agent_workflows.ag_ui._sse import MAX_EVENT_SIZE, as_bytes
 
 
@@ -20,6 +21,8 @@ def changes_in(sent: object, kept: Json) -> Json:
     """What the client has changed. A key that it leaves out stays, as a page that was just loaded has none."""
     if not isinstance(sent, dict | None):
         raise invalid_input("state: Expected an object.")
+    if not all(0 < len(key) <= MAX_ID_LENGTH for key in sent or ()):
+        raise invalid_input(f"state: A key has 1 to {MAX_ID_LENGTH} characters.")
     return {key: value for key, value in (sent or {}).items() if not _same(value, kept.get(key))}
 
 

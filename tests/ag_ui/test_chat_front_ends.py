@@ -104,6 +104,8 @@ async def test_a_call_that_failed_or_was_ignored_does_not_block_the_next_message
         ({"tools": [{**SET_THEME, "parameters": "none"}]}, "tools[0].parameters"),
         ({"tools": [SET_THEME] * 129}, "128 tools"),
         ({"state": [1]}, "state: Expected an object"),
+        ({"state": {"": 1}}, "state: A key has 1 to"),
+        ({"state": {"k" * 1025: 1}}, "state: A key has 1 to"),
     ],
 )
 async def test_bad_tools_or_state_are_refused_by_name(serve, fields, problem):
