@@ -81,7 +81,8 @@ class Pair:
         if view.steps:
             self.restored = False
         if view.failed:
-            self.failed_on_input = took_input and not view.steps
+            self.failed_on_input, self.failed_by = took_input and not view.steps, self.time_before
+        self.time_before = self.memory.clock.now()
 
     async def begin(self):
         self.id = self.text("session ")
@@ -97,6 +98,7 @@ class Pair:
 
     async def started(self):
         self.restored = self.only_run_cancelled = False
+        self.time_before = self.memory.clock.now()
         await self.compare(took_input=True)
 
     async def abandon(self):
@@ -315,6 +317,9 @@ class Pair:
         in_memory, on_sqlite = await self.views()
         # `retry` leaves out the siblings that had finished, and the outputs that it has shown.
         assert set() < set(on_sqlite.repeated_calls) <= set(in_memory.repeated_calls)
+        if on_sqlite.repeated_calls != in_memory.repeated_calls and self.failed_by != self.memory.clock.now():
+            await self.abandon()  # A sibling that runs again later sets its timers and deadlines later.
+            return
         assert set(on_sqlite.outputs) <= set(in_memory.outputs)
         assert in_memory == attrs.evolve(on_sqlite, repeated_calls=in_memory.repeated_calls, outputs=in_memory.outputs)
         self.note(in_memory)
