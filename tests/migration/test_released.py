@@ -92,6 +92,7 @@ def renamed_claims(keys):
 
 
 @pytest.mark.parametrize("now", [True, False], ids=["by migrate", "by the worker"])
+@pytest.mark.parametrize("version", [1])
 async def test_the_durable_sessions_of_the_first_release_migrate_with_their_results_and_keys(old_url, now):
     keys = {}
 
