@@ -1,6 +1,7 @@
 """Wakes the sessions whose timers or deadlines are due. It holds nothing of them but the time of the next."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -103,6 +104,10 @@ class Alarm:
             running = [each for each in woken if each and each.status is RUNNING]
             return list(filter(catalog.can_run, timed)), list(filter(catalog.can_run, running))
 
+        def is_running(key: bytes, connection: Connection) -> bool:
+            session = read_session(connection, key)
+            return session is not None and session.status is RUNNING and catalog.can_run(session)
+
         awaited: set[bytes] = set()
         while True:
             due, now = await self._ring()
@@ -114,3 +119,6 @@ class Alarm:
                 if not self._woken and (due is None or due > now):
                     return min(filter(None, (due, *(each.wakes_at for each in timed))), default=None)
             await anyio.sleep(POLL_INTERVAL / 10)
+            for key in awaited:  # one at a time, since polling thousands would starve them
+                while await self._deployment.database.read(functools.partial(is_running, key)):
+                    await anyio.sleep(POLL_INTERVAL / 10)
