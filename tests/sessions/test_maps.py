@@ -262,8 +262,7 @@ async def test_with_return_failures_a_failure_stands_in_the_items_place(stage):
     assert failed.idempotency_key == dict(calls)[0]
 
 
-@pytest.mark.parametrize("deploy", DURABLE, indirect=True)
-async def test_retry_runs_only_the_failed_item_again_under_its_key(stage):
+def failing_its_second_call():
     calls = []
 
     async def item(number: int, context: WorkflowContext) -> int:
@@ -272,6 +271,12 @@ async def test_retry_runs_only_the_failed_item_again_under_its_key(stage):
             raise ConnectionError
         return number
 
+    return item, calls
+
+
+@pytest.mark.parametrize("deploy", DURABLE, indirect=True)
+async def test_retry_runs_only_the_failed_item_again_under_its_key(stage):
+    item, calls = failing_its_second_call()
     async with stage.start(over(item, max_concurrency=1), [0, 1, 2]) as session:
         assert "ConnectionError" in failure(session.events)
     async with stage.attach(over(item, max_concurrency=1)) as session:
@@ -283,14 +288,7 @@ async def test_retry_runs_only_the_failed_item_again_under_its_key(stage):
 
 @pytest.mark.parametrize("deploy", IN_PROCESS, indirect=True)
 async def test_attaching_in_process_runs_only_the_failed_item_again_under_its_key(stage):
-    calls = []
-
-    async def item(number: int, context: WorkflowContext) -> int:
-        calls.append((number, context.idempotency_key))
-        if len(calls) == 2:
-            raise ConnectionError
-        return number
-
+    item, calls = failing_its_second_call()
     assert failure(await stage.events(over(item), [1, 2])).startswith("ConnectionError")
     async with stage.attach(over(item)) as session:
         assert (session.outputs, calls[2:]) == ([[1, 2]], [calls[1]])

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from agent_workflows._kernel.lifecycle import RUNNING
 from agent_workflows._sql.connection import Connection, Row
-from agent_workflows._times import SYSTEM_CLOCK, Clock
+from agent_workflows._times import Clock
 from agent_workflows.durable._storage.deliveries import AGAIN, STARTED, Delivery, read_deliveries, save_delivery
 from agent_workflows.durable._storage.inputs import read_taken
-from agent_workflows.durable._storage.sessions import Session, lock_session, save_session
+from agent_workflows.durable._storage.sessions import Session, lock_session, save_session, time_of
 
 
 class Claim(NamedTuple):
@@ -18,8 +18,10 @@ class Claim(NamedTuple):
 
 def claim_sessions(connection: Connection, locked: list[Session], lease: float, clock: Clock) -> list[Claim]:
     """Those that have work. The lease only decides when a session is taken over. The new epoch makes that safe."""
-    claims, now = [], connection.now() if locked else 0
-    timer_time = now if clock is SYSTEM_CLOCK else clock._microseconds()
+    if not locked:
+        return []
+    claims, now = [], connection.now()
+    timer_time = time_of(connection, clock, now)
     for session in locked:
         session.wake_if_due(timer_time)
         if session.status is RUNNING:

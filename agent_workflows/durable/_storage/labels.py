@@ -29,16 +29,12 @@ def set_attributes(connection: Connection, session: Session, sealed: bytes | Non
         return
     session.attributes = sealed
     clear(connection, session.key, "labels")
-    _add(connection, session, b"", session.created)
+    add(connection, session, b"", session.created)
     sql = (
         "SELECT request, asked_at FROM agent_workflows_requests WHERE session = ? AND answer IS NULL AND closed IS NULL"
     )
     for request, asked_at in connection.execute(sql, (session.key,)):
-        _add(connection, session, request, asked_at)
-
-
-def add_for_request(connection: Connection, session: Session, request: bytes, asked_at: int) -> None:
-    _add(connection, session, request, asked_at)
+        add(connection, session, request, asked_at)
 
 
 def remove_for_request(connection: Connection, session: Session, request: bytes) -> None:
@@ -53,7 +49,7 @@ def remove_for_all_requests(connection: Connection, session: Session) -> None:
         connection.execute("DELETE FROM agent_workflows_labels WHERE session = ? AND request <> ?", (session.key, b""))
 
 
-def _add(connection: Connection, session: Session, request: bytes, since: int) -> None:
+def add(connection: Connection, session: Session, request: bytes, since: int) -> None:
     for label in labels_of(attributes_of(session), of_request=bool(request)):
         connection.execute(
             "INSERT INTO agent_workflows_labels VALUES (?, ?, ?, ?)", (session.key, request, label, since)

@@ -52,7 +52,7 @@ def ask(connection: Connection, session: Session, questions: Sequence[Question])
                 *(session.owner_key, digest(question.port_id), asked_at, question.expires),
             ),
         )
-        labels.add_for_request(connection, session, request, asked_at)
+        labels.add(connection, session, request, asked_at)
 
 
 def reword(connection: Connection, session: Session, questions: Sequence[Question]) -> None:

@@ -104,9 +104,9 @@ class Session(SessionState):
         self.epoch, self.serial, self.claimed, self.lease_until = int.from_bytes(os.urandom(7)), 0, 0, 0
 
 
-def time_of(connection: Connection, clock: Clock) -> int:
-    """The time that timers and deadlines are judged by."""
-    return connection.now() if clock is SYSTEM_CLOCK else clock._microseconds()
+def time_of(connection: Connection, clock: Clock, database_now: int | None = None) -> int:
+    """The time that timers and deadlines are judged by. `database_now` spares asking the database again."""
+    return (database_now or connection.now()) if clock is SYSTEM_CLOCK else clock._microseconds()
 
 
 def owner_key(owner: str | None) -> bytes:

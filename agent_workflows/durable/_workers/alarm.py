@@ -87,7 +87,8 @@ class Alarm:
         return min(due, default=None), time_of(connection, self._clock)
 
     def _wake_due(self, connection: Connection) -> list[Session]:
-        now, stamp = time_of(connection, self._clock), connection.now()
+        stamp = connection.now()
+        now = time_of(connection, self._clock, stamp)
         rest = f"{_INDEXED[connection.dialect]} WHERE {_WAITING} AND wakes_at <= ? ORDER BY wakes_at LIMIT {_AT_ONCE}"
         due = select_sessions(connection, rest, now, locking="FOR UPDATE SKIP LOCKED")
         for session in due:
@@ -98,22 +99,20 @@ class Alarm:
     async def _catch_up_with_clock(self) -> int | None:
         catalog = self._deployment.catalog
 
-        def read_running(connection: Connection) -> tuple[list[Session], list[Session]]:
-            timed = select_sessions(connection, "WHERE status = 'running' AND wakes_at IS NOT NULL")
-            woken = [read_session(connection, key) for key in awaited]
-            running = [each for each in woken if each and each.status is RUNNING]
-            return list(filter(catalog.can_run, timed)), list(filter(catalog.can_run, running))
-
         def is_running(key: bytes, connection: Connection) -> bool:
             session = read_session(connection, key)
             return session is not None and session.status is RUNNING and catalog.can_run(session)
+
+        def read_running(connection: Connection) -> tuple[list[Session], set[bytes]]:
+            timed = select_sessions(connection, "WHERE status = 'running' AND wakes_at IS NOT NULL")
+            return list(filter(catalog.can_run, timed)), {key for key in awaited if is_running(key, connection)}
 
         awaited: set[bytes] = set()
         while True:
             due, now = await self._ring()
             awaited, self._woken = awaited | self._woken, set()
             timed, running = await self._deployment.database.read(read_running)
-            awaited = {each.key for each in running} | {each.key for each in timed if (each.wakes_at or 0) <= now}
+            awaited = running | {each.key for each in timed if (each.wakes_at or 0) <= now}
             if not awaited:
                 due, now = await self._ring()  # those that have just come to rest may have new timers
                 if not self._woken and (due is None or due > now):
