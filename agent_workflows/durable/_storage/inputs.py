@@ -32,8 +32,8 @@ def checked_values(session: Session, rows: list[Row]) -> list[bytes]:
     return [value for _, value in rows]
 
 
-def consume_taken(connection: Connection, session: Session) -> None:
+def delete_taken(connection: Connection, session: Session) -> None:
     if session.consumed != session.taken:
         sql = "DELETE FROM agent_workflows_inputs WHERE session = ? AND position <= ?"
         connection.execute(sql, (session.key, session.taken))
-    session.forget_open_step()
+        session.consumed = session.taken

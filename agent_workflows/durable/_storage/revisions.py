@@ -10,7 +10,7 @@ from agent_workflows._sql.connection import Connection, Row
 from agent_workflows.durable._storage import requests
 from agent_workflows.durable._storage.deliveries import Delivery, read_deliveries, save_delivery
 from agent_workflows.durable._storage.events import append_events, batches_of
-from agent_workflows.durable._storage.inputs import read_taken
+from agent_workflows.durable._storage.inputs import delete_taken, read_taken
 from agent_workflows.durable._storage.sessions import Address, Session, clear
 from agent_workflows.durable._storage.summaries import Summary
 
@@ -60,9 +60,8 @@ class Revised(NamedTuple):
         store_key = Address(session.owner, session.id).store_key
         checkpoint_table.insert(connection, store_key, head.checkpoint_id, head.record, session.head)
         if head.has_admitted:
-            sql = "DELETE FROM agent_workflows_inputs WHERE session = ? AND position <= ?"
-            connection.execute(sql, (session.key, session.taken))
-            session.consumed, session.fires = session.taken, None
+            delete_taken(connection, session)
+            session.fires = None
         clear(connection, session.key, "deliveries")
         for row in head.deliveries:
             save_delivery(connection, session.key, row)

@@ -212,7 +212,8 @@ class Stepper:
         self, connection: Connection, session: Session, head: str | None, left: Leftovers, halted: bool = False
     ) -> None:
         now = time_of(connection, self._loaded.runtime.facilities.clock)
-        inputs.consume_taken(connection, session)
+        inputs.delete_taken(connection, session)
+        session.forget_open_step()
         session.end_step(head, left, halted)
         session.wake_if_due(now)
         session.fix_next_step(now)
