@@ -17,13 +17,14 @@ from agent_workflows._sql.database import Database
 from agent_workflows._times import Clock
 from agent_workflows.durable._catalog import Catalog, Factory, runtime_for, without_classes
 from agent_workflows.durable._monitor import POLL_INTERVAL, Monitor
-from agent_workflows.durable._storage.claims import Claim, claim_sessions, release_session
+from agent_workflows.durable._storage.claims import Claim, claim_sessions
 from agent_workflows.durable._storage.codec import Codec, Errors
 from agent_workflows.durable._storage.commands import Receipt
 from agent_workflows.durable._storage.events import Handover
 from agent_workflows.durable._storage.manager import SessionStore
-from agent_workflows.durable._storage.sessions import Notice, Session, lock_session, read_session, save_session, time_of
+from agent_workflows.durable._storage.sessions import Notice, Session, lock_session, read_session, time_of
 from agent_workflows.durable._workers.alarm import Alarm
+from agent_workflows.durable._workers.direct_start import DirectStart
 from agent_workflows.durable._workers.stepper import Turn
 from agent_workflows.durable._workers.worker import Worker
 
@@ -96,42 +97,26 @@ class Deployment(ABC):
     async def command(self, command: Callable[[Connection], Receipt]) -> Receipt:
         """Store a caller's command, and see that those here and elsewhere who must act on it do."""
         self.check_entered()
-        began, has_room = anyio.current_time(), self.works and self.take_room()
-        claims: list[Claim] = []
+        began = anyio.current_time()
 
         def store(connection: Connection) -> Receipt:
             receipt = command(connection)
-            session, claims[:] = receipt.session, []
-            if has_room and self._is_unclaimed(session):  # which spares a transaction, and the wait for a worker
-                claims[:] = claim_sessions(connection, [session], self.lease, self.facilities.clock)
-            else:
-                save_session(connection, session)
+            direct.save(connection, [receipt.session])
             return receipt
 
-        try:
+        async with DirectStart(self, 1) as direct:
             receipt = await self.database.write(store)
             session = receipt.session
             self.note_write(session, Handover(session, receipt.after, answered=receipt.answered))
             await self.monitor.dismiss(session.key, session.epoch, began)
-            if claims and self.entered:
-                self._claimed.append(claims.pop())
-                self.monitor.about_to_start.add(session.key)
-                self._has_claimed.notify()
-                has_room = False
-            elif session.status is RUNNING and not (session.claimed and self.monitor.is_worked_on_here(session.key)):
+            if direct.start(session):
                 await self.wake(session)
             return receipt
-        finally:
-            if has_room:
-                self.give_room()
-            if claims:  # which may be stored. If even this fails, it runs out and counts as a crash
-                key, epoch = claims[0].session.key, claims[0].session.epoch
-                with anyio.CancelScope(shield=True), contextlib.suppress(CheckpointStoreError):
-                    await self.database.write(lambda c: release_session(c, key, epoch, False), idempotent=True)
 
-    def _is_unclaimed(self, session: Session) -> bool:
-        is_free = session.status is RUNNING and not (session.claimed or session.lease_until or session.crashes)
-        return is_free and self.catalog.can_run(session)
+    def start_soon(self, claim: Claim) -> None:
+        self._claimed.append(claim)
+        self.monitor.about_to_start.add(claim.session.key)
+        self._has_claimed.notify()
 
     async def _start_claimed(self) -> None:
         """A task of the deployment's starts them, so that handlers do not get the caller's context variables."""
@@ -202,7 +187,7 @@ class Deployment(ABC):
 
     @abstractmethod
     async def work_through(self, claim: Claim) -> None:
-        """Work on a session that a command has claimed, and then give back its room."""
+        """Work on a session that a `DirectStart` has claimed, and then give back its room."""
 
     @abstractmethod
     async def wake(self, session: Session) -> None:

@@ -15,13 +15,17 @@ from agent_workflows._times import SYSTEM_CLOCK
 from agent_workflows.durable._logger import logger
 from agent_workflows.durable._monitor import POLL_INTERVAL, SLOW_POLL_INTERVAL
 from agent_workflows.durable._nudge import Nudge
-from agent_workflows.durable._storage.sessions import Session, read_session, save_session, select_sessions, time_of
+from agent_workflows.durable._storage.sessions import Session, read_session, select_sessions, time_of
+from agent_workflows.durable._workers.direct_start import DirectStart
 
 if TYPE_CHECKING:
     from agent_workflows.durable._deployment import Deployment
 
 _WAITING = "wakes_at IS NOT NULL AND status IN ('paused', 'sleeping')"
 _AT_ONCE = 200
+# When its own sessions have filled the worker, the alarm waits this many seconds for room, and then wakes the rest
+# for any worker. Most timers' supersteps are over sooner than they could be dispatched.
+_PATIENCE = 1.0
 # SQLite has no statistics here, and would sort all sessions of those statuses.
 _INDEXED = {"sqlite": "INDEXED BY agent_workflows_sessions_by_due_time", "postgres": ""}
 
@@ -66,18 +70,31 @@ class Alarm:
 
     async def _ring(self) -> tuple[int | None, int]:
         """Returns the next due time, and the time."""
-        deployment = self._deployment
         async with self._ringing:
+            waits_for_room_until = -math.inf
             while True:
-                due, now = await deployment.database.read(self._read_next)
-                if due is None or due > now or not (woken := await deployment.database.write(self._wake_due)):
+                due, now = await self._deployment.database.read(self._read_next)
+                if due is None or due > now:
                     return due, now
-                if self._clock is not SYSTEM_CLOCK:
-                    self._woken.update(session.key for session in woken if deployment.catalog.can_run(session))
-                async with anyio.create_task_group() as group:
-                    for session in woken:
-                        deployment.note_write(session)
-                        group.start_soon(deployment.wake, session)
+                async with DirectStart(self._deployment, _AT_ONCE) as direct:
+                    if not direct.room and anyio.current_time() < waits_for_room_until:
+                        await anyio.sleep(POLL_INTERVAL)
+                    elif not await self._wake_some(direct):
+                        return due, now
+                    elif direct.has_started_any:
+                        waits_for_room_until = anyio.current_time() + _PATIENCE
+
+    async def _wake_some(self, direct: DirectStart) -> bool:
+        deployment = self._deployment
+        woken = await deployment.database.write(functools.partial(self._wake_due, direct))
+        if self._clock is not SYSTEM_CLOCK:
+            self._woken.update(session.key for session in woken if deployment.catalog.can_run(session))
+        async with anyio.create_task_group() as group:
+            for session in woken:
+                deployment.note_write(session)
+                if direct.start(session):
+                    group.start_soon(deployment.wake, session)
+        return bool(woken)
 
     def _read_next(self, connection: Connection) -> tuple[int | None, int]:
         sql = f"""SELECT wakes_at FROM agent_workflows_sessions {_INDEXED[connection.dialect]}
@@ -86,14 +103,13 @@ class Alarm:
         due: list[Any] = [due for (due,) in connection.execute(sql) if isinstance(due, int | float)]
         return min(due, default=None), time_of(connection, self._clock)
 
-    def _wake_due(self, connection: Connection) -> list[Session]:
-        stamp = connection.now()
-        now = time_of(connection, self._clock, stamp)
-        rest = f"{_INDEXED[connection.dialect]} WHERE {_WAITING} AND wakes_at <= ? ORDER BY wakes_at LIMIT {_AT_ONCE}"
-        due = select_sessions(connection, rest, now, locking="FOR UPDATE SKIP LOCKED")
+    def _wake_due(self, direct: DirectStart, connection: Connection) -> list[Session]:
+        now = time_of(connection, self._clock)
+        rest = f"{_INDEXED[connection.dialect]} WHERE {_WAITING} AND wakes_at <= ? ORDER BY wakes_at LIMIT ?"
+        due = select_sessions(connection, rest, now, direct.room or _AT_ONCE, locking="FOR UPDATE SKIP LOCKED")
         for session in due:
             session.wake_if_due(now)
-            save_session(connection, session, stamp)
+        direct.save(connection, due)
         return due
 
     async def _catch_up_with_clock(self) -> int | None:

@@ -2,7 +2,8 @@
 
 The database says whether a session has work, and Temporal is only told to look. A caller tells it after storing its
 command; should the caller die in between, or Temporal be down, any worker's sweep tells it within a few leases.
-A caller that is a worker itself does the first slice without Temporal, under a lease that the same sweep watches.
+A worker that has stored a command or woken a timer does the first slice without Temporal, under a lease that the same
+sweep watches.
 """
 
 import contextlib
