@@ -146,9 +146,9 @@ class History:
         self._owner, self._session_id = owner, session_id
         self._to_bytes = to_bytes
         self._version = workflow.version
-        self._trees: dict[Slot, Tree] = {GRAPH: self._signature}
+        self.trees: dict[Slot, Tree] = {GRAPH: self._signature}
         if workflow.version != 1:
-            self._trees[VERSION] = workflow.version
+            self.trees[VERSION] = workflow.version
         self._memories: dict[Slot, Memory] = {}
         self._used: dict[str, Shape] = {}
         # The fields of each class that this line has saved, by its stored name.
@@ -178,9 +178,9 @@ class History:
         if decoder.met_a_changed_class():
             # The next record describes the class anew, so no instance may stay behind in its old form.
             snapshot.changed = {(table, key): None for table, rows in snapshot.tables.items() for key in rows}
-        self._trees = stored.trees
+        self.trees = stored.trees
         self._depth = stored.depth if stored.trees[GRAPH] == self._signature else -1
-        self._trees[GRAPH] = self._signature
+        self.trees[GRAPH] = self._signature
         self._chain_size = self._size_bound = stored.size
         return snapshot
 
@@ -214,8 +214,8 @@ class History:
             rows = snapshot.table(slot[0])
             if slot[1] in rows:
                 self._update(slot, stored_row(slot[0], rows[slot[1]]), writer, changes)
-            elif slot in self._trees:
-                del self._trees[slot]
+            elif slot in self.trees:
+                del self.trees[slot]
                 self._memories.pop(slot, None)
                 changes.append([*slot, None])
         self._update(INBOX, [*map(stored_envelope, snapshot.inbox)], None, changes)
@@ -228,7 +228,7 @@ class History:
         self._size_bound += len(data)
         if self._chain_size > self._next_weighing or self._size_bound > limits.MAX_BYTES:
             chain_size = self._chain_size
-            whole = self._pack(snapshot, parent_id, 0, _whole(self._trees))
+            whole = self._pack(snapshot, parent_id, 0, _whole(self.trees))
             if chain_size > 2 * len(whole) + _SLACK:
                 return self._start_chain(whole)
             self._size_bound = len(whole)
@@ -238,7 +238,7 @@ class History:
 
     def whole_record(self, snapshot: Snapshot, parent_id: str | None) -> bytes:
         """The last record again, but standing alone."""
-        return self._start_chain(self._pack(snapshot, parent_id, 0, _whole(self._trees)))
+        return self._start_chain(self._pack(snapshot, parent_id, 0, _whole(self.trees)))
 
     def _start_chain(self, whole: bytes) -> bytes:
         self._depth, self._chain_size, self._size_bound = 0, len(whole), len(whole)
@@ -272,11 +272,11 @@ class History:
             raise _blame(refusal, slot, writer) from refusal.__cause__
         if encoder.memory:
             self._memories[slot] = encoder.memory
-        if slot in self._trees and (slot is not INBOX or encoder.size >= _WORTH_PATCHING):
-            patch = diff(self._trees[slot], tree)
+        if slot in self.trees and (slot is not INBOX or encoder.size >= _WORTH_PATCHING):
+            patch = diff(self.trees[slot], tree)
         else:
             patch = {"set": tree}
-        self._trees[slot] = tree
+        self.trees[slot] = tree
         if patch is not None:
             changes.append([*slot, patch])
 
@@ -284,8 +284,8 @@ class History:
         self._described = len(self._used)
         for name, shape in self._used.items():
             has_fields = shape.schema or isinstance(shape, PlainShape)  # whose attributes do not show what it had
-            if has_fields and self._trees.get((CLASSES, name)) != shape.schema:
-                self._trees[CLASSES, name] = self.classes[name] = shape.schema
+            if has_fields and self.trees.get((CLASSES, name)) != shape.schema:
+                self.trees[CLASSES, name] = self.classes[name] = shape.schema
                 changes.append([CLASSES, name, {"set": shape.schema}])
 
 

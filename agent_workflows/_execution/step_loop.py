@@ -182,7 +182,8 @@ class StepLoop(RunHandle):
     async def deliver(self, planned: Plan) -> Sequence[Outcome] | None:
         stretch = self._stretch
         assert stretch is not None
-        for event in planned.events:
+        self.events.emit(planned.started)
+        for event in planned.entries:
             self.events.emit(event)
         if len(planned.deliveries) == 1:
             ((node, envelopes),) = planned.deliveries.items()

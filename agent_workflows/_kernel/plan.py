@@ -19,13 +19,15 @@ _NOBODY: frozenset[str] = frozenset()
 
 
 class Plan:
-    __slots__ = ("activated", "answered", "deliveries", "events", "limited")
+    __slots__ = ("activated", "answered", "deliveries", "entries", "limited", "started")
+
+    started: SuperStepStartedEvent
 
     def __init__(self) -> None:
         # In the graph's order.
         self.deliveries: dict[Node, list[Envelope]] = {}
-        # The step's start, and each message's passing through the door of a sub-workflow.
-        self.events: list[WorkflowEvent] = []
+        # Each message's passing through the door of a sub-workflow.
+        self.entries: list[WorkflowEvent] = []
         # Requests of sub-workflows that a parent's executor has now answered.
         self.answered: list[Slot] = []
         self.activated = _NOBODY
@@ -53,7 +55,7 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
         made.activated = _NOBODY.union(*[nodes[envelope.target].top for envelope in inbox])
         sources = {envelope.source for envelope in inbox}
         info = SuperStepStartInfo(_NOBODY.union(*[nodes[key].top for key in sources if key]), None in sources)
-    made.events.insert(0, SuperStepStartedEvent(snapshot.step, info))
+    made.started = SuperStepStartedEvent(snapshot.step, info)
 
     if topology.workflow._max_supersteps is not None:
         _check_limit(topology.workflow._max_supersteps, snapshot.step, "The workflow")
@@ -80,7 +82,7 @@ def _enter(
     for event in (ExecutorInvokedEvent(host.id, message), ExecutorCompletedEvent(host.id)):
         if host.parents:
             host.mark(event)
-        made.events.append(event)
+        made.entries.append(event)
     if type(message) is not ExternalResponse:
         return host.entry, envelope
     slot = (CARRIED, carried_key(host.key, message.request_id))

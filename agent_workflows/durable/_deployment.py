@@ -77,7 +77,7 @@ class Deployment(ABC):
         self.monitor, self.worker, self._alarm = Monitor(self.database), Worker(self), Alarm(self)
         self._claimed: list[Claim] = []
         self._has_claimed = Signal()
-        own: list[Task] = [self.monitor.listen, self.monitor.poll, self.worker.keep_leases]
+        own: list[Task] = [self.monitor.listen, self.monitor.poll, self.worker.keep_leases, self.worker.flusher.run]
         try:
             await self.database.open()
             async with self.worker.loaded.kept(), self.dispatching() as dispatchers, anyio.create_task_group() as group:

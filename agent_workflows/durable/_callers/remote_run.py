@@ -7,6 +7,7 @@ from typing import NamedTuple
 import anyio
 
 from agent_workflows._errors import CheckpointNotFoundError, CheckpointStoreError, ConfigurationError, WorkflowError
+from agent_workflows._execution.event_queue import Signal
 from agent_workflows._execution.handle import RunHandle
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.events import RequestInfoEvent, WorkflowEvent
@@ -57,6 +58,7 @@ class RemoteRun(RunHandle):
         self._known: set[str] = set()
         self._lock = anyio.Lock(fast_acquire=True)
         self._stale = True
+        self._noticed = Signal()
         # The highest revision that a notice has named since the last read began.
         self._heard_of = 0
         self._commands_under_way = 0
@@ -104,7 +106,7 @@ class RemoteRun(RunHandle):
             monitor.look_soon()  # for what has happened until now
             while self.serving:
                 if self._trouble is not None or not self._must_read():
-                    await self.events.room.wait()
+                    await (self.events.room if self._cursor < self._session.last_event else self._noticed).wait()
                     continue
                 try:
                     if not self._stale and self._awaits_a_handover():
@@ -136,7 +138,11 @@ class RemoteRun(RunHandle):
             if handover is not None and not self._lock.locked():
                 self._take(handover)
         if self._must_read():
-            self.events.room.notify()
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        self.events.room.notify()
+        self._noticed.notify()
 
     def _must_read(self) -> bool:
         is_behind = self._cursor < self._session.last_event and len(self.events.unread) < _READ_AHEAD
@@ -191,8 +197,9 @@ class RemoteRun(RunHandle):
             except BaseException:
                 self._stale = True
                 raise
+            finally:
+                self._wake_reader()
             self._move_on(session, batches, events)
-            self.events.room.notify()
 
     def _move_on(self, session: Session, batches: Sequence[StoredBatch], events: list[WorkflowEvent]) -> None:
         self._session, self._pending_version = session, session.requests_version

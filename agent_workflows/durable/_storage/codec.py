@@ -1,5 +1,6 @@
 """Events, inputs, requests and outcomes as bytes, through the same codec as checkpoints."""
 
+import functools
 import os
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node
 from agent_workflows._migration.reading import LenientDecoder
 from agent_workflows._times import to_microseconds
-from agent_workflows.durable._storage.events import EventBatch, StoredBatch, batches_of, missing_events
+from agent_workflows.durable._storage import short_events
+from agent_workflows.durable._storage.events import EventBatch, StoredBatch, batch_name, batches_of, missing_events
 from agent_workflows.durable._storage.requests import Question
 from agent_workflows.durable._storage.sealed import seal, unseal
 
@@ -59,6 +61,7 @@ class Codec:
         # Events and requests from before a migration name the ports of their time.
         kind = LenientDecoder if registry.has_earlier_versions else Decoder
         self._decoder = decoder or kind(registry, {}, errors.rebuild)
+        self._decode = functools.partial(self._decoder.decode, depth=-WRAPPING)
         self._used: dict[str, Shape] = {}
 
     def tree(self, value: object, what: str, *, errors: bool = False, depth: int = -WRAPPING) -> Tree:
@@ -100,9 +103,11 @@ class Codec:
         request_id, expires_at = self._decoder.decode([tree["request_id"], expires_at], 0)
         return ExternalRequest(port, request_id, readable(tree["data"]), expires_at)
 
-    def event_tree(self, event: WorkflowEvent) -> Tree:
+    def event_tree(self, event: Any) -> Tree:
         try:
-            tree = self.tree(event, f"the event {type(event).__name__}", errors=True)
+            if short_events.is_usual_executor_event(event):
+                return short_events.executor_tree(event, self._event_part(event, event.data, 1))
+            tree = self._event_part(event, event, 0)
         except CheckpointLimitError:
             raise
         except Exception:
@@ -114,26 +119,37 @@ class Codec:
         tree.pop("sequence_number", None)
         return tree
 
+    def _event_part(self, event: WorkflowEvent, value: object, depth: int) -> Tree:
+        encoder = Encoder(self._registry, self._used, None, self._errors.simplify)
+        try:
+            tree = encoder.encode(value, depth - WRAPPING)
+            encoder.check_size(0)
+        except Refusal as refusal:
+            refusal.trail += [(".data", event)] * depth
+            raise refusal.to_error(f"the event {type(event).__name__}") from refusal.__cause__
+        return tree
+
     def batch(self, events: Sequence[WorkflowEvent]) -> list[EventBatch]:
         return batches_of([self.event_tree(event) for event in events])
 
     def load_events(self, batches: Sequence[StoredBatch], after: int) -> list[WorkflowEvent]:
         """Those after that number, without gap or repeat."""
         events: list[WorkflowEvent] = []
-        for last, _, data in batches:
-            what = f"The batch of events up to number {last}"
-            with well_formed(what):
-                trees = unseal(data, what)
+        for last, _, trees in batches:
+            try:
                 skipped = after - (last - len(trees))
                 if skipped < 0 or (skipped and events):
                     raise missing_events(after)
-                events += [self._load_event(*each) for each in enumerate(trees[skipped:], after + 1)]
+                events += map(self._load_event, range(after + 1, last + 1), trees[skipped:])
+            except Exception:
+                with well_formed(batch_name(last)):
+                    raise
             after = last
         return events
 
     def _load_event(self, number: int, tree: Tree) -> WorkflowEvent:
         try:
-            event: WorkflowEvent = self._decoder.decode(tree, -WRAPPING)
+            event = short_events.load_short(tree, self._decode) if type(tree) is list else self._decode(tree)
         except CheckpointMismatchError as error:
             # Old events must not stand between a reader and the new ones.
             event = WorkflowWarningEvent(f"Event {number} cannot be read. {error}")

@@ -5,18 +5,21 @@ from typing import NamedTuple
 
 from agent_workflows._checkpoints import wire
 from agent_workflows._checkpoints.encoder import Tree
+from agent_workflows._checkpoints.history import well_formed
 from agent_workflows._errors import CheckpointLimitError
 from agent_workflows._sql.connection import Connection
 from agent_workflows.durable._errors import EventsPrunedError
-from agent_workflows.durable._storage.sealed import seal
+from agent_workflows.durable._storage.saved_outputs import NewCheckpoint, fill_in, refer_to
+from agent_workflows.durable._storage.sealed import seal, unseal
 from agent_workflows.durable._storage.sessions import Session
 
 _PAGE_BATCHES = 256
 _PAGE_BYTES = 2**21
+_WORTH_REFERRING = 4096
 
 
 class EventBatch(NamedTuple):
-    size: int
+    trees: list[Tree]
     value: bytes
     checkpoint_id: str | None = None
 
@@ -24,7 +27,7 @@ class EventBatch(NamedTuple):
 class StoredBatch(NamedTuple):
     last: int
     checkpoint_id: str | None
-    value: bytes
+    trees: list[Tree]
 
 
 class Handover(NamedTuple):
@@ -39,22 +42,26 @@ class Handover(NamedTuple):
     answered: Sequence[str] = ()
 
 
-def batches_of(trees: list[Tree], checkpoint_id: str | None = None) -> list[EventBatch]:
-    """One, unless the events are too large together. `checkpoint_id` goes with the last."""
+def batches_of(trees: list[Tree], checkpoint: NewCheckpoint | None = None) -> list[EventBatch]:
+    """One, unless the events are too large together. `checkpoint` goes with the last."""
     try:
-        return [EventBatch(len(trees), seal(trees), checkpoint_id)] if trees else []
+        value = seal(trees)
     except CheckpointLimitError:
         if len(trees) == 1:
             raise
-    return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint_id)
+        return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint)
+    if checkpoint is not None and len(value) > _WORTH_REFERRING:
+        value = seal([refer_to(checkpoint, each) for each in trees])
+    return [EventBatch(trees, value, checkpoint and checkpoint.id)] if trees else []
 
 
 def append_events(connection: Connection, session: Session, batches: Iterable[EventBatch]) -> list[StoredBatch]:
     stored = []
-    for batch in batches:
-        session.last_event += batch.size
-        stored.append(StoredBatch(session.last_event, batch.checkpoint_id, batch.value))
-        connection.execute("INSERT INTO agent_workflows_events VALUES (?, ?, ?, ?)", (session.key, *stored[-1]))
+    for trees, value, checkpoint_id in batches:
+        session.last_event += len(trees)
+        stored.append(StoredBatch(session.last_event, checkpoint_id, trees))
+        row = (session.key, session.last_event, checkpoint_id, value)
+        connection.execute("INSERT INTO agent_workflows_events VALUES (?, ?, ?, ?)", row)
     return stored
 
 
@@ -80,7 +87,18 @@ def read_page(connection: Connection, session: Session, after: int) -> list[Stor
     rows = connection.execute(sql, (session.key, after, session.last_event))
     if not rows or any(type(last) is not int for last, _, _ in rows):
         raise missing_events(after)
-    return [StoredBatch(*row) for row in rows]
+    batches, size = [], 0
+    for last, checkpoint_id, value in rows:
+        with well_formed(what := batch_name(last)):
+            batches.append(StoredBatch(last, checkpoint_id, trees := unseal(value, what)))
+            size += len(value) + (fill_in(connection, session, checkpoint_id, trees) if checkpoint_id else 0)
+        if size >= _PAGE_BYTES:
+            break
+    return batches
+
+
+def batch_name(last: int) -> str:
+    return f"The batch of events up to number {last}"
 
 
 def missing_events(after: int) -> Exception:

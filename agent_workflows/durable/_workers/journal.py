@@ -1,9 +1,11 @@
 """A worker's writes to one session. Each first checks that the session is still that worker's."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import anyio
+from anyio.abc import TaskGroup
 
 from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._errors import CheckpointLimitError, CheckpointStoreError
@@ -17,13 +19,14 @@ from agent_workflows.durable._storage.codec import Codec
 from agent_workflows.durable._storage.deliveries import Delivery, read_deliveries
 from agent_workflows.durable._storage.events import EventBatch, Handover, append_events, batches_of
 from agent_workflows.durable._storage.inputs import read_taken
+from agent_workflows.durable._storage.saved_outputs import NewCheckpoint
 from agent_workflows.durable._storage.sessions import Session, intact, lock_session, save_session
 from agent_workflows.durable._storage.steps import Step, store_steps
+from agent_workflows.durable._workers.flusher import Flusher
 
-# A handler that finishes within this many seconds costs no write of its own. A slower one's events go out live.
-_LINGER = 0.005
 _MAX_BUFFERED_EVENTS = 1000
 _MAX_REFUSALS = 3
+_REFUSALS = (CheckpointStoreError, CheckpointLimitError)
 
 Change = Callable[[Connection, Session], None]
 
@@ -46,6 +49,7 @@ class Journal:
         session: Session,
         codec: Codec,
         on_write: Callable[[Session, Handover], None],
+        flusher: Flusher,
         lease: float,
         delivery: Delivery | None = None,
     ) -> None:
@@ -53,29 +57,32 @@ class Journal:
         self.codec = codec
         self._database = database
         self._on_write = on_write
+        self._flusher = flusher
         self._lease = lease
         self._delivery = delivery
         self._key, self._epoch = session.key, session.epoch
         self._serial = 0
         self._events: list[Tree] = []
         self._changes: list[Change] = []
-        # How many of the events are being written now.
-        self._on_their_way = 0
-        self._news = Signal()
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._is_writing = self._is_flush_due = False
+        self._has_written = Signal()
         self._in_doubt = False
         self.refused = False
 
     def emit(self, event: WorkflowEvent) -> None:
         self._events.append(self.codec.event_tree(event))
-        self._news.notify()
+        if not self._is_flush_due:
+            self._ask_for_flush()
 
     @property
     def full(self) -> bool:
         return len(self._events) >= _MAX_BUFFERED_EVENTS
 
     async def wait_for_room(self) -> None:
-        await self._flush()
+        try:
+            await self.write()
+        except _REFUSALS:
+            await self._wait_out_refusal()
 
     def add(self, events: list[Tree], change: Change | None = None) -> None:
         """Both go into one transaction, the next."""
@@ -86,31 +93,43 @@ class Journal:
         """Drop what waits, which may be what the database refuses."""
         self._events, self._changes = [], []
 
-    async def keep_flushing(self, scope: anyio.CancelScope) -> None:
-        """Runs beside the deliveries, and cancels `scope` on learning that they are no longer wanted."""
+    @contextlib.contextmanager
+    def flushing(self, group: TaskGroup, scope: anyio.CancelScope) -> Iterator[None]:
+        """Flushes run in `group`, and cancel `scope` on learning that the deliveries are no longer wanted."""
+        self._flushing: tuple[TaskGroup, anyio.CancelScope] | None = group, scope
         try:
-            while True:
-                while len(self._events) <= self._on_their_way:
-                    await self._news.wait()
-                serial = self._serial
-                await anyio.sleep(_LINGER)
-                if serial == self._serial and not self._lock.locked():
-                    await self._flush()
-        except ReplacedError:
-            scope.cancel()
+            yield
+        finally:
+            self._flushing = None
 
-    async def _flush(self) -> None:
+    def _ask_for_flush(self) -> None:
+        self._is_flush_due = True
+        self._flusher.call_soon(self._start_flush)
+
+    def _start_flush(self) -> None:
+        if self._flushing is not None and not self._is_writing:  # else that write asks again
+            group, scope = self._flushing
+            group.start_soon(self._flush_or_stop, scope)
+
+    async def _flush_or_stop(self, scope: anyio.CancelScope) -> None:
         try:
             await self.write()
-        except (CheckpointStoreError, CheckpointLimitError):
-            # The write that ends the delivery meets the same refusal, and deals with it.
-            await anyio.sleep(1)
+        except ReplacedError:
+            scope.cancel()
+        except _REFUSALS:
+            await self._wait_out_refusal()
+
+    async def _wait_out_refusal(self) -> None:
+        """The write that ends the delivery meets the same refusal, and deals with it."""
+        self._flusher.never_mind(self._start_flush)
+        await anyio.sleep(1)
+        self._ask_for_flush()
 
     async def write(
         self,
         events: list[Tree] | None = None,
         change: Change | None = None,
-        checkpoint_id: str | None = None,
+        checkpoint: NewCheckpoint | None = None,
         asked: Sequence[bytes] = (),
     ) -> Written:
         """Store all that waits, then `events` and `change`. Waits out a database that is down.
@@ -118,11 +137,10 @@ class Journal:
         Work that is finished is stored even under cancellation. Raises `ReplacedError`, or `CheckpointStoreError` if
         the database works and still refuses this write; what waited then waits on.
         """
-        if self._lock.locked():
+        while self._is_writing:
             with anyio.CancelScope(shield=True):
-                await self._lock.acquire()
-        else:
-            self._lock.acquire_nowait()
+                await self._has_written.wait()
+        self._is_writing = True
         try:
             if self._in_doubt:
                 raise ReplacedError
@@ -130,8 +148,8 @@ class Journal:
                 return Written(Handover(self.session, self.session.last_event), [])
             waiting, changes = self._events, self._changes
             sizes = len(waiting), len(changes)
-            batch = batches_of(waiting + (events or []), checkpoint_id)
-            self._in_doubt, self._on_their_way = True, len(waiting)
+            batch = batches_of(waiting + (events or []), checkpoint)
+            self._in_doubt = True
             written = await self._write_until_stored(
                 self._next_write(batch, [*changes, change] if change else [*changes], asked)
             )
@@ -141,10 +159,11 @@ class Journal:
             self._on_write(self.session, written.handover)
             return written
         finally:
-            self._on_their_way = 0
+            self._is_writing = self._is_flush_due = False
+            self._flusher.never_mind(self._start_flush)
             if self._events:
-                self._news.notify()
-            self._lock.release()
+                self._ask_for_flush()
+            self._has_written.notify()
 
     def _next_write(self, batch: list[EventBatch], changes: list[Change], asked: Sequence[bytes]) -> _Write:
         self._serial += 1

@@ -33,10 +33,11 @@ from agent_workflows._kernel.topology import Node
 from agent_workflows._sql import checkpoint_table
 from agent_workflows._sql.connection import Connection
 from agent_workflows.durable._errors import ReplacedError
-from agent_workflows.durable._storage import inputs, requests
+from agent_workflows.durable._storage import inputs, requests, short_events
 from agent_workflows.durable._storage.claims import Claim
 from agent_workflows.durable._storage.deliveries import BROKEN, Delivery
 from agent_workflows.durable._storage.events import append_events, batches_of
+from agent_workflows.durable._storage.saved_outputs import NewCheckpoint
 from agent_workflows.durable._storage.sealed import digest
 from agent_workflows.durable._storage.sessions import Address, Session, clear, time_of
 from agent_workflows.durable._storage.summaries import summarise
@@ -158,6 +159,7 @@ class Stepper:
     ) -> bool:
         loaded, lone, codec, snapshot = self._loaded, self._lone, self._loaded.codec, self._loaded.snapshot
         parent, checkpoint_id, halted = loaded.head, checkpoint_table.new_checkpoint_id(), completed._ends_watch
+        session_id = loaded.runtime.session_id
         timers_changed = any(table == TIMERS for table, _ in snapshot.changed or ())
         record = loaded.history.record(snapshot, parent)
         if loaded.forking:
@@ -168,8 +170,8 @@ class Stepper:
         )
         if halted and summary.left == Leftovers():  # plain rest, so a watch that reads it late goes on to later input
             completed._ends_watch = False
-        completed.completion_info.checkpoint = CheckpointInfo(loaded.runtime.session_id, checkpoint_id)
-        events, last = lone.events if lone else [], [codec.event_tree(completed)]
+        checkpoint, info = NewCheckpoint(checkpoint_id, loaded.history.trees), CheckpointInfo(session_id, checkpoint_id)
+        events, last = lone.events if lone else [], [short_events.completed_tree(completed, info)]
         closings = [(event.request.request_id, codec.event_tree(event)) for event in withdrawn]
         asked = [each.shown.request_id for outcome in outcomes for each in outcome.requests if each.carrier is None]
         had_rows = bool(self._rows) or lone is None
@@ -186,7 +188,7 @@ class Stepper:
                 requests.put_in_order(connection, session, asked)
             if closings:  # only now is it known which of them were answered first
                 closed = [tree for id, tree in closings if requests.close(connection, session, id, "withdrawn")]
-                append_events(connection, session, batches_of(closed + last, checkpoint_id))
+                append_events(connection, session, batches_of(closed + last, checkpoint))
             if had_rows:
                 clear(connection, session.key, "deliveries")
             session.graph = loaded.graph
@@ -195,7 +197,7 @@ class Stepper:
         if closings:
             return await self._end_step(events, commit, None)
         questions = [each.value for each in lone.questions] if lone else []
-        return await self._end_step(events + last, commit, checkpoint_id, questions)
+        return await self._end_step(events + last, commit, checkpoint, questions)
 
     def _announce(self, planned: Plan) -> None:
         timed_out, self._timed_out = self._timed_out, []
@@ -205,8 +207,9 @@ class Stepper:
             for event in timed_out:
                 requests.close(connection, session, event.request.request_id, event.reason)
 
-        events = [*([WorkflowStartedEvent()] if self._is_starting else []), *timed_out, *planned.events]
-        self._journal.add([self._loaded.codec.event_tree(event) for event in events], begin)
+        tree_of, before = self._loaded.codec.event_tree, [WorkflowStartedEvent()] if self._is_starting else []
+        started = short_events.started_tree(planned.started)
+        self._journal.add([*map(tree_of, [*before, *timed_out]), started, *map(tree_of, planned.entries)], begin)
 
     def _settle(
         self, connection: Connection, session: Session, head: str | None, left: Leftovers, halted: bool = False
@@ -221,9 +224,9 @@ class Stepper:
             session.claimed = session.lease_until = 0
 
     async def _end_step(
-        self, events: list[Tree], change: Change, checkpoint_id: str | None, asked: Sequence[bytes] = ()
+        self, events: list[Tree], change: Change, checkpoint: NewCheckpoint | None, asked: Sequence[bytes] = ()
     ) -> bool:
-        self._inputs = (await self._journal.write(events, change, checkpoint_id, asked)).inputs
+        self._inputs = (await self._journal.write(events, change, checkpoint, asked)).inputs
         session = self._journal.session
         self._rows, self._lone, self._has_delivered = {}, None, False
         self._loaded.end_step(session.head)

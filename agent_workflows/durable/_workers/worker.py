@@ -22,6 +22,7 @@ from agent_workflows.durable._storage.claims import Claim
 from agent_workflows.durable._storage.codec import Codec
 from agent_workflows.durable._storage.deliveries import Delivery
 from agent_workflows.durable._storage.sessions import Session
+from agent_workflows.durable._workers.flusher import Flusher
 from agent_workflows.durable._workers.journal import Journal
 from agent_workflows.durable._workers.loaded import LoadedSessions
 from agent_workflows.durable._workers.migrating import migrate_claimed
@@ -49,6 +50,7 @@ class Worker:
         # The key and epoch of each claim that is being worked on.
         self.held: list[tuple[bytes, int]] = []
         self.loaded = LoadedSessions(deployment.catalog, deployment.store, deployment.errors, deployment.facilities)
+        self.flusher = Flusher()
         self._leases_good_at = time.monotonic()
 
     async def advance(self, claim: Claim, turn: Turn) -> Progress:
@@ -118,15 +120,15 @@ class Worker:
         deployment, workflow = self._deployment, self._deployment.catalog.nearest(session)
         assert workflow is not None
         codec = Codec(workflow._derive(Registry), deployment.errors)
-        journal = Journal(self._database, session, codec, deployment.note_write, self._lease, delivery)
+        journal = Journal(self._database, session, codec, deployment.note_write, self.flusher, self._lease, delivery)
         must_release, has_died = True, False
         self.held.append((session.key, session.epoch))
         try:
             with anyio.CancelScope() as scope, deployment.monitor.working(session.key, session.epoch, scope):
                 async with anyio.create_task_group() as group:
-                    group.start_soon(journal.keep_flushing, scope)
                     try:
-                        await work(journal)
+                        with journal.flushing(group, scope):
+                            await work(journal)
                         must_release = delivery is None and bool(journal.session.claimed)
                     except BaseException as error:
                         has_died = BaseExceptionGroup("", [error]).subgroup(_EXITS) is not None
