@@ -16,10 +16,9 @@ from agent_workflows._checkpoints.patches import diff, patched
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._checkpoints.shapes import PlainShape, Shape
 from agent_workflows._checkpoints.signature import (
-    Signature,
     advice_on,
     differences_between,
-    signature_of,
+    graph_signature,
     version_mismatch,
 )
 from agent_workflows._errors import (
@@ -60,11 +59,6 @@ CLASSES: Table = ("classes",)
 WRAPPING = 6
 _WORTH_PATCHING = 256
 _SLACK = 1024
-
-
-def graph_signature(workflow: Workflow) -> Signature:
-    """Use through `workflow._derive`."""
-    return signature_of(workflow._derive(Topology))
 
 
 class Stored:

@@ -5,6 +5,7 @@ import enum
 import re
 import sys
 import types
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args, get_origin
 
@@ -62,7 +63,9 @@ class Registry:
         self._imported: list[types.ModuleType] = []
         self._from_imported: set[type] = set()
         self.has_earlier_versions = workflow.version > 1
-        self._allow(RequestPortInfo, CustomShape(RequestPortInfo, self._port_names, self._port_info))
+        me = weakref.proxy(self)  # each session has a registry, which should not be left for the collector
+        ports = CustomShape(RequestPortInfo, lambda info: me._port_names(info), lambda names: me._port_info(names))
+        self._allow(RequestPortInfo, ports)
         for each in workflow._family():
             for saved in each._types:
                 if saved.encode and saved.decode:
@@ -158,7 +161,7 @@ class Registry:
                 self._declared += protocol.declared_types
                 for port in protocol.ports.values():
                     self._add_port(port)
-                for source in (*type(executor).__mro__, *protocol.sources):
+                for source in (*type(executor).__mro__, *executor._protocol_sources()):
                     named += self._named_near(source)
         declared, self._declared = self._declared, []
         self._walk(declared)

@@ -1,5 +1,6 @@
 """What a checkpoint remembers of its graph, so that it is not resumed on another."""
 
+import functools
 from collections import Counter
 from typing import Any
 
@@ -9,7 +10,8 @@ from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding,
 from agent_workflows._graph.edges import Edge, EdgeKind, FanInEdgeInfo
 from agent_workflows._graph.executor import is_library_class
 from agent_workflows._graph.message_types import type_name
-from agent_workflows._kernel.topology import Topology
+from agent_workflows._graph.workflow import Workflow
+from agent_workflows._kernel.topology import escaped, key_in
 
 # [kind, [source keys], [target keys], detail], sorted, so that the order of building does not matter.
 Signature = list[list[Any]]
@@ -17,22 +19,34 @@ Signature = list[list[Any]]
 NODE_KINDS = ("executor", "port", "sub-workflow", "map")
 
 
-def signature_of(topology: Topology) -> Signature:
-    parts: list[tuple[str, list[str], list[str], str]] = []
-    if topology.workflow._fingerprint is not None:
-        parts.append(("fingerprint", [topology.start.key], [], topology.workflow._fingerprint))
-    keys = {(node.host, node.id): key for key, node in topology.nodes.items()}
-    for workflow, host in topology.frames:
-        parts.append(("start", [keys[host, workflow.start_executor_id]], [], ""))
-        for id, binding in workflow._bindings.items():
+_Part = tuple[str, tuple[str, ...], tuple[str, ...], str]
+
+
+def graph_signature(workflow: Workflow) -> Signature:
+    """Use through `workflow._derive`. Builds of one graph get the very same list."""
+    parts: list[_Part] = []
+    if workflow._fingerprint is not None:
+        parts.append(("fingerprint", (escaped(workflow.start_executor_id),), (), workflow._fingerprint))
+    frames = [(workflow, "")]
+    for each, frame in frames:
+        keys = {id: key_in(frame, id) for id in each._bindings}
+        parts.append(("start", (keys[each.start_executor_id],), (), ""))
+        for id, binding in each._bindings.items():
             kind, detail = _describe(binding)
-            parts.append((kind, [keys[host, id]], [], detail))
-        for id, tags in workflow._outputs.items():
-            parts.append(("output", [keys[host, id]], [], ", ".join(sorted(tag.value for tag in tags))))
-        for edge in workflow._edges:
-            sources, sinks = [keys[host, id] for id in edge.source_ids], [keys[host, id] for id in edge.sink_ids]
-            parts.append((_kind(edge), sorted(sources), sorted(sinks), ""))
-    return [list(part) for part in sorted(parts)]
+            parts.append((kind, (keys[id],), (), detail))
+            if binding._inner is not None:
+                frames.append((binding._inner, keys[id]))
+        for id, tags in each._outputs.items():
+            parts.append(("output", (keys[id],), (), ", ".join(sorted(tag.value for tag in tags))))
+        key_of = keys.__getitem__
+        for edge in each._edges:
+            parts.append((_kind(edge), (*map(key_of, edge.source_ids),), (*map(key_of, edge.sink_ids),), ""))
+    return _in_order(tuple(parts))
+
+
+@functools.lru_cache(64)
+def _in_order(parts: tuple[_Part, ...]) -> Signature:
+    return sorted([kind, sorted(sources), sorted(sinks), detail] for kind, sources, sinks, detail in parts)
 
 
 def _describe(binding: ExecutorBinding) -> tuple[str, str]:

@@ -37,12 +37,12 @@ class CheckpointLine:
         self._saved_branch = ""
 
     def _new_history(self) -> "History":
-        return self._manager._history(self._runtime.topology.workflow, self._runtime.session_id)
+        return self._manager._history(self._runtime.workflow, self._runtime.session_id)
 
     async def load(self, checkpoint: CheckpointInfo) -> Loaded:
         """Changes nothing about the run, so that a refusal leaves it as it was."""
         stored, history = await self.log.read(checkpoint), self._new_history()
-        if stored.version != self._runtime.topology.workflow.version:
+        if stored.version != self._runtime.workflow.version:
             return await self._migrated(checkpoint, stored)
         history.check_graph(stored)
         await self._instantiate(stored.rows(CREATED))

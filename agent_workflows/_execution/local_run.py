@@ -27,7 +27,6 @@ from agent_workflows._kernel.rows import ANSWERS, CLOSED, PAUSES, RAN, REQUESTS,
 from agent_workflows._kernel.runtime import Facilities, Runtime
 from agent_workflows._kernel.snapshot import new_branch
 from agent_workflows._kernel.timers import leftovers_of, pending_timers
-from agent_workflows._kernel.topology import Topology
 
 
 class LocalRun(StepLoop):
@@ -43,7 +42,7 @@ class LocalRun(StepLoop):
         concurrent: bool,
     ) -> None:
         runtime = Runtime(
-            workflow._derive(Topology),
+            workflow,
             session_id,
             owner,
             facilities,

@@ -79,7 +79,7 @@ class ExecutorInstanceBinding(ExecutorBinding):
         kind = type(executor_instance)
         if not hasattr(executor_instance, "_cross_run_shareable"):
             raise WorkflowValidationError(f"{kind.__name__}.__init__ must call super().__init__(id).")
-        super().__init__(executor_instance.id, lambda _: executor_instance, kind, executor_instance)
+        super().__init__(executor_instance.id, executor_instance._itself, kind, executor_instance)
         self.executor_instance = executor_instance
         self.supports_concurrent_shared_execution = executor_instance._cross_run_shareable
         self.supports_resetting = callable(getattr(executor_instance, "reset", None))
@@ -90,8 +90,8 @@ class RequestPortBinding(ExecutorBinding):
 
     def __init__(self, port: RequestPort[Any, Any], allow_wrapped: bool | None = None) -> None:
         self.port = port
-        self.allow_wrapped = port.allow_wrapped if allow_wrapped is None else allow_wrapped
-        super().__init__(port.id, lambda _: PortExecutor(port, self.allow_wrapped), PortExecutor, port)
+        self.allow_wrapped = wraps = port.allow_wrapped if allow_wrapped is None else allow_wrapped
+        super().__init__(port.id, lambda _: PortExecutor(port, wraps), PortExecutor, port)
 
 
 class SubworkflowBinding(ExecutorBinding):
@@ -173,9 +173,9 @@ def bind_as_executor(
         from agent_workflows._graph.stateful import AggregatingExecutor
 
         return AggregatingExecutor(id, function, options, threadsafe, message_type=message_type).bind_executor()
-    return FunctionExecutor(
-        id, function, options, sent_message_types, output_types, threadsafe, message_type=message_type
-    ).bind_executor()
+    return ExecutorInstanceBinding(
+        FunctionExecutor(id, function, options, sent_message_types, output_types, threadsafe, message_type=message_type)
+    )
 
 
 def _is_aggregator(function: Callable[..., Any]) -> bool:

@@ -29,6 +29,14 @@ class WorkflowEvent:
     def __init__(self, data: Any = None) -> None:
         self.data = data
 
+    def _split_text(self) -> tuple[object, str] | None:
+        """For a piece of streamed text: something that is equal for pieces that differ only in text, and the text."""
+        return None
+
+    def _with_text(self, text: str) -> "WorkflowEvent":
+        """Another such piece."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         shown = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None and name[0] != "_")
         return f"{type(self).__name__}({', '.join(shown)})"

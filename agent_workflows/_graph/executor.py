@@ -133,11 +133,22 @@ class Executor(Generic[TInput, TOutput]):
 
     def _get_protocol(self) -> Protocol:
         if self.__protocol is None:
-            builder = ProtocolBuilder(self.id)
-            self.configure_protocol(builder)
-            builder._kept += filter(None, self._kept_types())
-            self.__protocol = Protocol(builder.add_class_attribute_types(type(self)), self.options)
+            self.__protocol = self._make_protocol()
         return self.__protocol
+
+    def _make_protocol(self) -> Protocol:
+        builder = ProtocolBuilder(self.id)
+        self.configure_protocol(builder)
+        builder._kept += filter(None, self._kept_types())
+        return Protocol(builder.add_class_attribute_types(type(self)), self.options)
+
+    def _protocol_sources(self) -> list[Any]:
+        """The functions and classes that declare its types."""
+        return self._get_protocol().sources
+
+    def _itself(self, session_id: str) -> "Executor[Any, Any]":
+        """The factory of an instance's binding."""
+        return self
 
     def _type_arguments(self, base: type) -> tuple[TypeSpec | None, ...]:
         """The class's type arguments, with None for any that says nothing, so that annotations decide."""

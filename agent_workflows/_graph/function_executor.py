@@ -1,18 +1,20 @@
 """An executor made from a function."""
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, cast
+from typing import Any, Union, cast
 
 import anyio.to_thread
 
 from agent_workflows._errors import ProtocolError
-from agent_workflows._graph.annotations import is_async, refuse_generator, remember_scope, signature_of
+from agent_workflows._graph.annotations import is_async, refuse_generator, remember_scope, signature_of, underlying
 from agent_workflows._graph.context import WorkflowContext
+from agent_workflows._graph.declarations import declared_by
 from agent_workflows._graph.executor import Executor, TInput, TOutput
-from agent_workflows._graph.message_types import TypeSpec
+from agent_workflows._graph.message_types import TypeSpec, alternatives, flattened
 from agent_workflows._graph.options import ExecutorOptions
-from agent_workflows._graph.protocol import ProtocolBuilder
+from agent_workflows._graph.protocol import Protocol, ProtocolBuilder
 
 
 class FunctionExecutor(Executor[TInput, TOutput]):
@@ -52,15 +54,30 @@ class FunctionExecutor(Executor[TInput, TOutput]):
 
     def configure_protocol(self, protocol_builder: ProtocolBuilder) -> ProtocolBuilder:
         """Declare the function's types."""
-        message_type, output_type = self._type_arguments(Executor)
-        protocol_builder.route_builder._add_checked(
-            self.handle,
-            self._message_type or message_type or self._signature.parameter(0),
-            output_type or self._signature.returns(),
-            overwrite=False,
-        )
+        protocol_builder.route_builder._add_checked(self.handle, *self._handler_types(), overwrite=False)
         protocol_builder.add_delegate_attribute_types(self._function)
         return protocol_builder.sends_message_types(self._sent).yields_output_types(self._yielded)
+
+    def _handler_types(self) -> tuple[TypeSpec | None, TypeSpec | None]:
+        message_type, output_type = self._type_arguments(Executor)
+        message_type = self._message_type or message_type or self._signature.parameter(0)
+        return message_type, output_type or self._signature.returns()
+
+    def _make_protocol(self) -> Protocol:
+        if type(self) is not FunctionExecutor:
+            return super()._make_protocol()
+        (accepted, returned), declared, options = self._handler_types(), declared_by(self._function), self.options
+        return _shared_protocol(
+            None if accepted is None else tuple(dict.fromkeys(alternatives(accepted))),
+            None if returned is None else tuple(alternatives(returned)),
+            tuple(flattened(declared.sends + self._sent)),
+            tuple(flattened(declared.yields + self._yielded)),
+            options.auto_send_message_handler_result_object,
+            options.auto_yield_output_handler_result_object,
+        )
+
+    def _protocol_sources(self) -> list[Any]:
+        return [underlying(self._function), *super()._protocol_sources()]
 
     async def handle(self, message: TInput, context: WorkflowContext) -> TOutput:
         """Call the function."""
@@ -80,6 +97,23 @@ class FunctionExecutor(Executor[TInput, TOutput]):
                 "Make its function `async def`, and await the call."
             )
         return cast(TOutput, result)
+
+
+_Types = tuple[TypeSpec, ...]
+
+
+@functools.lru_cache(1024)
+def _shared_protocol(
+    accepted: _Types | None, returned: _Types | None, sent: _Types, yielded: _Types, sends: bool, yields: bool
+) -> Protocol:
+    """A durable session builds its workflow anew, and making each function's protocol would be half of that."""
+    builder = ProtocolBuilder("").sends_message_types(sent).yields_output_types(yielded)
+    for each in accepted or [None]:
+        builder.route_builder._add_checked(None, each, returned and Union[returned], overwrite=False)  # noqa: UP007
+    options = ExecutorOptions(
+        auto_send_message_handler_result_object=sends, auto_yield_output_handler_result_object=yields
+    )
+    return Protocol(builder, options)
 
 
 @WorkflowContext.register

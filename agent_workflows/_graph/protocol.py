@@ -31,7 +31,8 @@ Handler = Callable[[Any, WorkflowContext], Awaitable[Any]]
 
 
 class Route(NamedTuple):
-    handler: Handler
+    # None for the executor's `handle`, in a protocol that several executors share.
+    handler: Handler | None
     # None if the handler does not say, and then any result passes.
     returns: TypeSpec | None
     # False if the handler's message type was left out.
@@ -136,7 +137,7 @@ class RouteBuilder:
         self._add_checked(handler, message_type, returns, overwrite)
         return self
 
-    def _add_checked(self, handler: Handler, message_type: TypeSpec, returns: TypeSpec, overwrite: bool) -> None:
+    def _add_checked(self, handler: Handler | None, message_type: TypeSpec, returns: TypeSpec, overwrite: bool) -> None:
         route = Route(handler, returns, message_type is not None)
         for each in alternatives(message_type or object):
             if overwrite or each in self._routes:

@@ -82,7 +82,7 @@ def is_answerable(state: SessionState, pause: str | None, mark: int) -> bool:
 def _check_fits(runtime: Runtime, request: ExternalRequest, response: ExternalResponse) -> None:
     asked, answered = request.port_info.port_id, response.port_info.port_id
     # A response may have been made before its port was renamed.
-    if asked != answered and not any(each.renamed for each in runtime.topology.workflow._migrations.values()):
+    if asked != answered and not any(each.renamed for each in runtime.workflow._migrations.values()):
         raise InvalidResponseError(f"Request {request.request_id!r} came from port {asked!r}, not {answered!r}.")
     check_answer(request.port_info, response.data)
 

@@ -327,7 +327,7 @@ class DeliveryContext(WorkflowContext):
         return RunStateError(f"The context of executor {self.node.id!r} was used after its delivery had ended.")
 
     def _undeclared(self, verb: str, decorator: str, value: object) -> ProtocolError:
-        name, sources = value_type_name(value), self.instance.protocol.sources
+        name, sources = value_type_name(value), self.instance.executor._protocol_sources()
         kind = type(self.instance.executor)
         where = getattr(sources[0], "__name__", "it") if kind.__name__ == "FunctionExecutor" else kind.__name__
         return ProtocolError(

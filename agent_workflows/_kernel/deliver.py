@@ -6,7 +6,7 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.events import ExecutorCompletedEvent, ExecutorFailedEvent, ExecutorInvokedEvent
 from agent_workflows._graph.message_types import value_type_name
 from agent_workflows._graph.notices import RequestTimedOut
-from agent_workflows._graph.protocol import Route
+from agent_workflows._graph.protocol import Handler, Route
 from agent_workflows._graph.requests import ExternalRequest
 from agent_workflows._kernel import failures, fields
 from agent_workflows._kernel.attempts import Savepoint, is_failure, run_guarded
@@ -99,13 +99,14 @@ async def _handle_each(context: DeliveryContext, envelopes: list[Envelope], firs
             continue
         context.message, context.attempt_number = message, 1
         context.emit(ExecutorInvokedEvent(node.id, message))
+        handler = found.handler or instance.executor.handle
         try:
             if node.may_be_caught:
-                result = await _run_or_hand_over(found, message, context)
+                result = await _run_or_hand_over(handler, message, context)
             elif instance.guarded:
-                result = await run_guarded(found.handler, message, context)
+                result = await run_guarded(handler, message, context)
             else:
-                result = await found.handler(message, context)
+                result = await handler(message, context)
         except BaseException as raised:
             if not is_failure(raised):
                 raise
@@ -141,11 +142,11 @@ async def _fail_for_timeout(notice: RequestTimedOut, context: WorkflowContext) -
     raise context.unhandled_timeout(notice.request)
 
 
-async def _run_or_hand_over(found: Route, message: object, context: DeliveryContext) -> object:
+async def _run_or_hand_over(handler: Handler, message: object, context: DeliveryContext) -> object:
     outcome, savepoint = context.outcome, await Savepoint.take(context)
     earlier, result, raised = outcome.error, None, None
     try:
-        result = await run_guarded(found.handler, message, context)
+        result = await run_guarded(handler, message, context)
     except BaseException as error:
         if not is_failure(error):
             raise

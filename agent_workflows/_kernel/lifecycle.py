@@ -123,7 +123,7 @@ class Leftovers(NamedTuple):
     wakes_at: int | None = None
 
 
-@attrs.define(kw_only=True)
+@attrs.define
 class SessionState:
     status: SessionStatus = NEW
     # The id of the checkpoint that the session goes on from.

@@ -57,8 +57,8 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
         info = SuperStepStartInfo(_NOBODY.union(*[nodes[key].top for key in sources if key]), None in sources)
     made.started = SuperStepStartedEvent(snapshot.step, info)
 
-    if topology.workflow._max_supersteps is not None:
-        _check_limit(topology.workflow._max_supersteps, snapshot.step, "The workflow")
+    if topology.max_supersteps is not None:
+        _check_limit(topology.max_supersteps, snapshot.step, "The workflow")
     if topology.limits_children:
         made.limited = list({host: None for node in deliveries for host in node.hosts() if host.max_supersteps})
         for host in made.limited:

@@ -12,6 +12,7 @@ from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import AnyExecutor, overrides, saves_itself
 from agent_workflows._graph.message_types import TypeSet, misfit_name
 from agent_workflows._graph.port_executor import PortExecutor
+from agent_workflows._graph.workflow import Workflow
 from agent_workflows._kernel.topology import Node, Topology, key_in
 from agent_workflows._times import SYSTEM_CLOCK, Clock
 
@@ -57,7 +58,7 @@ class Instance:
 class Runtime:
     def __init__(
         self,
-        topology: Topology,
+        workflow: Workflow,
         session_id: str,
         owner: str | None,
         facilities: Facilities,
@@ -66,7 +67,8 @@ class Runtime:
         concurrent: bool,
         on_create: Callable[[AnyExecutor], None] | None = None,
     ) -> None:
-        self.topology = topology.for_session()
+        self.workflow = workflow
+        self.topology = workflow._derive(Topology).for_session()
         self.facilities = facilities
         self.session_id = session_id
         self.owner = owner
@@ -78,7 +80,7 @@ class Runtime:
         self._creating: dict[Node, anyio.Event] = {}
         # What items failed with in this process, by key seed. The snapshot has only their text.
         self.item_errors: dict[str, BaseException] = {}
-        telemetry = topology.workflow._telemetry
+        telemetry = workflow._telemetry
         self.instrument: Instrument | None = None if telemetry is None else telemetry.instrument(self)
 
     async def instance(self, node: Node) -> Instance:
@@ -103,7 +105,7 @@ class Runtime:
 
     async def has_port(self, beside: Node, port_id: str) -> bool:
         """Whether that node's workflow has such a port. One inside a sub-workflow or a map is taken on trust."""
-        workflow = self.topology.workflow if beside.host is None else beside.host.binding._inner
+        workflow = self.workflow if beside.host is None else beside.host.binding._inner
         assert workflow is not None
         if port_id in workflow.reflect_ports() or port_id in self.instances[beside].protocol.ports:
             return True

@@ -132,14 +132,16 @@ class Link:
 
 
 class Topology:
+    """Like all that a workflow derives, it does not refer back to it, so that dropping one needs no collector."""
+
     def __init__(self, workflow: Workflow) -> None:
-        self.workflow = workflow
+        self.max_supersteps = workflow._max_supersteps
         self.nodes: dict[str, Node] = {}
         self.barriers: dict[str, Barrier] = {}
-        self.frames = self._add_frames(workflow, None, ())
+        frames = self._add_frames(workflow, None, ())
         self.start = self.first = self.nodes[escaped(workflow.start_executor_id)]
-        self.limits_children = any(each._max_supersteps for each, host in self.frames if host)
-        self.has_maps = any(host.entry is None for _, host in self.frames if host)
+        self.limits_children = any(each._max_supersteps for each, host in frames if host)
+        self.has_maps = any(host.entry is None for _, host in frames if host)
         while self.first.entry is not None:
             self.first = self.first.entry
 

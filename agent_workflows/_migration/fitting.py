@@ -74,7 +74,7 @@ class WaitingMessages:
 class Fitting:
     def __init__(self, runtime: Runtime, old: Outline, new: Outline, new_key: Rename, waiting: WaitingMessages) -> None:
         self._runtime, self._old, self._new, self._new_key, self._waiting = runtime, old, new, new_key, waiting
-        current_names = runtime.topology.workflow._derive(Registry).current_names
+        current_names = runtime.workflow._derive(Registry).current_names
         ports = {new_key(key): current_names(types) for key, types in old.port_types.items()}
         self._old_ports = ports.keys()
         unchanged = {key for key, types in ports.items() if new.port_types.get(key) == types}
@@ -215,7 +215,7 @@ class Fitting:
         for key in self._new.kinds:
             name = names.get(key, key)
             while key not in names and name in taken:
-                name += f"@v{self._runtime.topology.workflow.version}"
+                name += f"@v{self._runtime.workflow.version}"
             if name != key:
                 snapshot.put(KEY_NAMES, key, name)
 

@@ -13,7 +13,7 @@ import attrs
 from agent_workflows._checkpoints.decoder import Decoder
 from agent_workflows._checkpoints.history import GRAPH, History, Stored, well_formed
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._checkpoints.signature import signature_of, version_mismatch
+from agent_workflows._checkpoints.signature import graph_signature, version_mismatch
 from agent_workflows._checkpoints.wire import to_msgpack
 from agent_workflows._errors import (
     CheckpointMismatchError,
@@ -93,7 +93,7 @@ async def idle_runtime(
 ) -> AsyncIterator[Runtime]:
     """For `revise`, where no run has one."""
     runtime = Runtime(
-        workflow._derive(Topology),
+        workflow,
         session_id,
         owner,
         facilities,
@@ -122,7 +122,7 @@ async def revise(
 
     Raises `CheckpointMismatchError` for what would be lost, and what `edit` raises.
     """
-    workflow = runtime.topology.workflow
+    workflow = runtime.workflow
     version = stored.version if stored else version or workflow.version
     name = stored.name if stored else f"Session {runtime.session_id!r}"
     if not workflow._takes_over(version):
@@ -156,7 +156,7 @@ async def revise(
 
 async def rename_ports(runtime: Runtime, stored: Stored, requests: Sequence[ExternalRequest]) -> None:
     """Give the requests of an older version's checkpoint the ports that its migration will, in place."""
-    workflow = runtime.topology.workflow
+    workflow = runtime.workflow
     await _make_executors(runtime)
     with well_formed(stored.name):
         new, ports = workflow._derive(_outline_of), PortMentions(Outline(stored.trees[GRAPH]))
@@ -179,7 +179,7 @@ def _after(renamings: Sequence[Renaming], key: str) -> str:
 
 async def _make_executors(runtime: Runtime) -> None:
     """They bring the classes that values are read with, and say what they handle."""
-    for node in runtime.topology.workflow._derive(Topology).nodes.values():
+    for node in runtime.workflow._derive(Topology).nodes.values():
         if node.entry is None:
             await runtime.instance(node)
 
@@ -195,12 +195,12 @@ def _check_savable(snapshot: Snapshot, history: History, refusal: str) -> None:
 
 
 def _outline_of(workflow: Workflow) -> Outline:
-    return Outline(signature_of(workflow._derive(Topology)))
+    return Outline(workflow._derive(graph_signature))
 
 
 class _Reviser:
     def __init__(self, runtime: Runtime, stored: Stored | None, unsaved: Unsaved, version: int) -> None:
-        workflow = runtime.topology.workflow
+        workflow = runtime.workflow
         self._runtime, self._queued, self._is_stored = runtime, unsaved.queued, stored is not None
         self._has_begun = stored is not None or unsaved.arrivals is not None
         self._registry, self._new = workflow._derive(Registry), workflow._derive(_outline_of)

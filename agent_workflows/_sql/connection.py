@@ -33,9 +33,14 @@ class Connection(ABC):
     def now(self) -> int:
         """Microseconds since 1970 by the database's clock, read no earlier than the last `lock` was taken."""
 
+    @property
+    def can_notify(self) -> bool:
+        """SQLite has no way to tell another process."""
+        return self.dialect == "postgres"
+
     def notify(self, channel: str, payload: str = "") -> None:
         """Tell those who `Database.listen` on `channel`, if this commits. `payload` must be under 8,000 bytes."""
-        if self.dialect == "postgres":  # SQLite has no way to tell another process
+        if self.can_notify:
             self.execute_each("SELECT 1 FROM pg_notify(?, ?)", [(channel, payload)])
 
     @abstractmethod

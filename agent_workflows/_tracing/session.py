@@ -45,7 +45,7 @@ _EDGE_TYPES = {
 class SessionTracing:
     def __init__(self, telemetry: "Telemetry", runtime: Runtime) -> None:
         self._options, self._spans = telemetry, telemetry.spans
-        workflow = runtime.topology.workflow
+        workflow = runtime.workflow
         self._identity = {
             "workflow.id": workflow.start_executor_id,
             "workflow.name": workflow.name,

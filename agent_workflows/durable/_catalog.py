@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from agent_workflows._checkpoints import wire
-from agent_workflows._checkpoints.history import graph_signature
 from agent_workflows._checkpoints.registry import Registry
-from agent_workflows._checkpoints.signature import without_class_names
+from agent_workflows._checkpoints.signature import Signature, graph_signature, without_class_names
 from agent_workflows._errors import CheckpointMismatchError, ConfigurationError
-from agent_workflows._graph.bindings import ExecutorInstanceBinding
+from agent_workflows._graph.bindings import ExecutorInstanceBinding, RequestPortBinding
 from agent_workflows._graph.builder import WorkflowBuilder
 from agent_workflows._graph.executor import AnyExecutor, overrides
 from agent_workflows._graph.requests import RequestPort
@@ -35,18 +34,12 @@ class GraphDigests:
     """Use through `workflow._derive`."""
 
     def __init__(self, workflow: Workflow) -> None:
-        self._signature = workflow._derive(graph_signature)
-        self.whole = hashlib.sha256(wire.pack(self._signature)).digest()[:_DIGEST_SIZE]
-        self._first = workflow._derive(Topology).first.key
-
-    @property
-    def shape(self) -> bytes:
-        """For a session without a checkpoint, to which a class that was renamed makes no difference.
-
-        After the digest comes the key of the executor that gets the first message.
-        """
-        digest = hashlib.sha256(wire.pack(without_class_names(self._signature))).digest()
-        return digest[:_DIGEST_SIZE] + encode_text(self._first)
+        self.signature: Signature = workflow._derive(graph_signature)
+        self.whole = hashlib.sha256(wire.pack(self.signature)).digest()[:_DIGEST_SIZE]
+        # For a session without a checkpoint, to which a class that was renamed makes no difference. After the digest
+        # comes the key of the executor that gets the first message.
+        digest = hashlib.sha256(wire.pack(without_class_names(self.signature))).digest()
+        self.shape = digest[:_DIGEST_SIZE] + encode_text(workflow._derive(Topology).first.key)
 
 
 def first_executor_of(session: Session) -> str | None:
@@ -80,12 +73,11 @@ async def runtime_for(
     make: Callable[..., Runtime] = Runtime,
 ) -> Runtime:
     """Events and outcomes from elsewhere may hold any executor's classes, so none can be left until it is needed."""
-    topology, introduced = workflow._derive(Topology), workflow._derive(_Introduced)
-    on_create = workflow._derive(Registry).add_executor
-    runtime = make(topology, session_id, owner, facilities, checkpointing=True, concurrent=False, on_create=on_create)
+    introduced, on_create = workflow._derive(_Introduced), workflow._derive(Registry).add_executor
+    runtime = make(workflow, session_id, owner, facilities, checkpointing=True, concurrent=False, on_create=on_create)
     if not introduced.done:
-        for node in topology.nodes.values():
-            if node.entry is None and not node.binding.is_shared_instance:
+        for node in workflow._derive(Topology).nodes.values():
+            if not (node.entry or node.binding.is_shared_instance or type(node.binding) is RequestPortBinding):
                 await runtime.instance(node)
         introduced.done = True
     return runtime
@@ -102,7 +94,14 @@ class Registered(NamedTuple):
     sample: Workflow
 
     def build(self) -> Workflow:
-        return _built(self.factory)
+        return self.adopt(_built(self.factory))
+
+    def adopt(self, workflow: Workflow) -> Workflow:
+        """Spares another build of the sample's graph from working out its digests."""
+        digests = self.sample._derive(GraphDigests)
+        if workflow._derive(graph_signature) == digests.signature:
+            workflow._derived[GraphDigests] = digests
+        return workflow
 
 
 class Catalog:
@@ -181,7 +180,8 @@ class Catalog:
         """Workers run what the registered factory builds, so the caller's workflow must be that graph."""
         if not isinstance(workflow, Workflow):
             raise ConfigurationError(f"{workflow!r} is not a Workflow. Call the factory, or the builder's build().")
-        registered, graph = self.find(name_of(workflow), workflow.version), workflow._derive(GraphDigests).whole
+        registered = self.find(name_of(workflow), workflow.version)
+        graph = registered.adopt(workflow)._derive(GraphDigests).whole
         is_the_sample = graph == registered.sample._derive(GraphDigests).whole
         if not is_the_sample and graph != registered.build()._derive(GraphDigests).whole:
             raise ConfigurationError(

@@ -61,7 +61,7 @@ async def revise_session(
 
 def new_head(runtime: Runtime, codec: Codec, revision: Revision, parent_id: str | None) -> NewHead:
     snapshot = revision.snapshot
-    history = History(runtime.topology.workflow, runtime.owner, runtime.session_id, to_msgpack)
+    history = History(runtime.workflow, runtime.owner, runtime.session_id, to_msgpack)
     asked = [each.shown for outcome in revision.finished.values() for each in outcome.requests if each.carrier is None]
     return NewHead(
         new_checkpoint_id(),
@@ -79,7 +79,7 @@ def _unsaved(deployment: "Deployment", runtime: Runtime, codec: Codec, rows: Ses
     def decode(data: bytes, decoder: Decoder) -> Outcome:
         touched = Snapshot("", tracked=False)
         touched.tables = collections.defaultdict(dict)
-        reader = Codec(runtime.topology.workflow._derive(Registry), deployment.errors, decoder)
+        reader = Codec(runtime.workflow._derive(Registry), deployment.errors, decoder)
         outcome = reader.load_outcome(data, runtime.topology.start, False, touched)
         outcome.writes |= {(table, key): touched.tables[table][key] for table, key in outcome.touched}
         outcome.touched = []

@@ -1,9 +1,13 @@
 """The events that show an agent's answer. They are shown whichever executor yields it."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import ClassVar
 
-from agent_workflows._graph.events import OutputTag, WorkflowOutputEvent
+import attrs
+
+from agent_workflows._graph.events import OutputTag, WorkflowEvent, WorkflowOutputEvent
+from agent_workflows.agents._messages.contents import TextContent
 from agent_workflows.agents._messages.messages import AgentResponse, AgentResponseUpdate
 
 
@@ -41,3 +45,31 @@ class AgentResponseUpdateEvent(WorkflowOutputEvent):
     def as_response(self) -> AgentResponse:
         """A response made of this one update."""
         return AgentResponse.from_updates([self.update])
+
+    def _split_text(self) -> tuple[object, str] | None:
+        update = self.data
+        if type(self) is not AgentResponseUpdateEvent or type(update) is not AgentResponseUpdate:
+            return None
+        if [*map(type, update.contents)] != [TextContent] or not vars(self).keys() <= _USUAL_ATTRIBUTES:
+            return None
+        zone = getattr(update.created_at, "tzinfo", None)  # which equal times may differ in
+        fields = _beside_contents(update)
+        rest = (self.executor_id, self.tags, self.subworkflow_path, self.item_path, zone, fields, [*map(type, fields)])
+        return rest, update.contents[0].text
+
+    def _with_text(self, text: str) -> WorkflowEvent:
+        event, update = object.__new__(AgentResponseUpdateEvent), object.__new__(AgentResponseUpdate)
+        for name, value in zip(_FIELDS, _beside_contents(self.data), strict=True):
+            _set(update, name, value)
+        _set(update, "contents", (TextContent(text),))
+        _set(update, "raw_representation", None)
+        vars(event).update(vars(self), data=update)
+        return event
+
+
+_USUAL_ATTRIBUTES = {"data", "executor_id", "tags", "subworkflow_path", "item_path"}
+_FIELDS = [
+    each.name for each in attrs.fields(AgentResponseUpdate) if each.name not in ("contents", "raw_representation")
+]
+_beside_contents = attrgetter(*_FIELDS)
+_set = object.__setattr__

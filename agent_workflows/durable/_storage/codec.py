@@ -62,6 +62,7 @@ class Codec:
         kind = LenientDecoder if registry.has_earlier_versions else Decoder
         self._decoder = decoder or kind(registry, {}, errors.rebuild)
         self._decode = functools.partial(self._decoder.decode, depth=-WRAPPING)
+        self._pieces = short_events.TextPieces()
         self._used: dict[str, Shape] = {}
 
     def tree(self, value: object, what: str, *, errors: bool = False, depth: int = -WRAPPING) -> Tree:
@@ -107,7 +108,7 @@ class Codec:
         try:
             if short_events.is_usual_executor_event(event):
                 return short_events.executor_tree(event, self._event_part(event, event.data, 1))
-            tree = self._event_part(event, event, 0)
+            return self._pieces.tree_of(event, self._whole_event)
         except CheckpointLimitError:
             raise
         except Exception:
@@ -116,6 +117,9 @@ class Codec:
             # A result that is neither sent nor yielded need not be savable.
             event.data = None
             return self.event_tree(event)
+
+    def _whole_event(self, event: WorkflowEvent) -> Tree:
+        tree = self._event_part(event, event, 0)
         tree.pop("sequence_number", None)
         return tree
 
@@ -149,7 +153,8 @@ class Codec:
 
     def _load_event(self, number: int, tree: Tree) -> WorkflowEvent:
         try:
-            event = short_events.load_short(tree, self._decode) if type(tree) is list else self._decode(tree)
+            is_short = type(tree) is list
+            event = short_events.load_short(tree, self._decode, self._pieces) if is_short else self._decode(tree)
         except CheckpointMismatchError as error:
             # Old events must not stand between a reader and the new ones.
             event = WorkflowWarningEvent(f"Event {number} cannot be read. {error}")

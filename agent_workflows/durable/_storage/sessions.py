@@ -27,7 +27,7 @@ from agent_workflows.durable._storage.sealed import digest, seal_unless_empty, u
 CHANNEL = "agent_workflows"
 
 
-@attrs.define(kw_only=True)
+@attrs.define
 class Session(SessionState):
     key: bytes = b""
     owner_key: bytes = b""
@@ -177,11 +177,7 @@ _CONVERSIONS = {
     "status": _Conversion(str, SessionStatus, lambda status: status.value),
     "earlier_pauses": _Conversion(bytes, lambda cell: dict(unseal(cell, "Its list of pauses")), seal_unless_empty),
 }
-_FIXED = ("key", "owner_key", "owner", "id", "created")
-_COLUMNS = (
-    *(each.name for each in attrs.fields(Session) if each.name not in (*_FIXED, "damage", "stored")),
-    *_FIXED[::-1],
-)
+_COLUMNS = tuple(each.name for each in attrs.fields(Session) if each.name not in ("damage", "stored"))
 _BINARY = ("key", "owner_key", "graph", "notes", "attributes", "classes")
 _CELL_TYPES = [
     _CONVERSIONS[name].cell if name in _CONVERSIONS else bytes if name in _BINARY else int for name in _COLUMNS
@@ -207,7 +203,7 @@ def _misfits(kinds: tuple[type, ...]) -> tuple[int, ...]:
 
 
 def _with_values(values: Sequence[Any]) -> Session:
-    return Session(**dict(zip(_COLUMNS, values, strict=True)), stored=tuple(values))
+    return Session(*values, stored=tuple(values))  # type: ignore[misc]
 
 
 def as_stored(session: Session) -> Session:
@@ -273,7 +269,8 @@ def save_session(connection: Connection, session: Session, now: int | None = Non
     else:
         changed = tuple(itertools.compress(range(len(_COLUMNS)), map(operator.ne, before, session.stored)))
         connection.execute(_update_of(changed), [*_cells(session, changed), session.key])
-    Notice.of(session).send(connection)
+    if connection.can_notify:
+        Notice.of(session).send(connection)
 
 
 def _cells(session: Session, indexes: Iterable[int]) -> list[object]:

@@ -1,4 +1,7 @@
-"""The four events that every superstep has, as lists. Saved by their attributes, they would cost more than the step."""
+"""The commonest events, as lists. Saved by their attributes, they would cost more than the work that they tell of.
+
+They are the four that every superstep has, and a piece of streamed text that is like an earlier one.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +19,7 @@ from agent_workflows._graph.events import (
     WorkflowEvent,
 )
 
-_STARTED, _COMPLETED = "started", "completed"
+_STARTED, _COMPLETED, _TEXT = "started", "completed", "text"
 _EXECUTOR_EVENTS = {"invoked": ExecutorInvokedEvent, "returned": ExecutorCompletedEvent}
 _NAMES: dict[type, str] = {kind: name for name, kind in _EXECUTOR_EVENTS.items()}
 _USUAL_ATTRIBUTES = {"executor_id", "data", "subworkflow_path", "item_path"}
@@ -45,7 +48,32 @@ def completed_tree(event: SuperStepCompletedEvent, checkpoint: CheckpointInfo) -
     return [_COMPLETED, event.step_number, *executors, *flags, checkpoint.session_id, checkpoint.checkpoint_id]
 
 
-def load_short(tree: list[Any], decode: Callable[[Tree], Any]) -> WorkflowEvent:
+class TextPieces:
+    """Remembers each executor's last piece of text that had to be encoded, or decoded, whole."""
+
+    def __init__(self) -> None:
+        self._encoded: dict[str, tuple[object, Tree]] = {}
+        self._decoded: dict[str, tuple[Tree, WorkflowEvent]] = {}
+
+    def tree_of(self, event: Any, encode: Callable[[WorkflowEvent], Tree]) -> Tree:
+        if (split := event._split_text()) is None:
+            return encode(event)
+        (rest, text), (known, model) = split, self._encoded.get(event.executor_id, (None, None))
+        if rest == known and type(text) is str:
+            return [_TEXT, model, text]
+        self._encoded[event.executor_id] = rest, (tree := encode(event))
+        return tree
+
+    def load(self, model: Tree, text: str, decode: Callable[[Tree], Any]) -> WorkflowEvent:
+        known = self._decoded.get(model["executor_id"])
+        if known is None or (known[0] is not model and known[0] != model):
+            known = self._decoded[model["executor_id"]] = model, decode(model)
+        return known[1]._with_text(text)
+
+
+def load_short(tree: list[Any], decode: Callable[[Tree], Any], pieces: TextPieces) -> WorkflowEvent:
+    if tree[0] == _TEXT:
+        return pieces.load(tree[1], tree[2], decode)
     if tree[0] == _STARTED:
         _, step, senders, has_external_messages = tree
         return SuperStepStartedEvent(step, SuperStepStartInfo(frozenset(senders), has_external_messages))
