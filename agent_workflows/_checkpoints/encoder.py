@@ -99,23 +99,25 @@ class Encoder:
             return self._object(value, depth)
         if kind is list:
             self.mutables.append(value)
-            return self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
+            return self.encode_each(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
         if kind is tuple:
             return {
-                "$tuple": self._items(value, depth) if len(value) < _WORTH_REMEMBERING else self._long(value, depth)
+                "$tuple": self.encode_each(value, depth)
+                if len(value) < _WORTH_REMEMBERING
+                else self._long(value, depth)
             }
         if kind is dict:
             self.mutables.append(value)
             return {"$dict": self._pairs(value, depth)}
         self.mutables += [value] if kind is set else []
-        return {_CONTAINERS[kind]: self._items(value, depth)}
+        return {_CONTAINERS[kind]: self.encode_each(value, depth)}
 
     def check_size(self, more_values: int) -> None:
         self.size += more_values * limits.BYTES_PER_VALUE
         if self.size > limits.MAX_BYTES:
             raise Refusal(f"{limits.TOO_LARGE}. Keep large data elsewhere, and save a reference", is_limit=True)
 
-    def _items(self, items: Collection[Any], depth: int) -> list[Tree]:
+    def encode_each(self, items: Collection[Any], depth: int) -> list[Tree]:
         if not items:
             return []
         self.check_size(len(items))
@@ -136,7 +138,7 @@ class Encoder:
     def _long(self, items: Any, depth: int) -> list[Tree]:
         keys = ((id(items[0]), depth, number) for number in range(_LISTS_WITH_ONE_START))
         if (key := next((each for each in keys if each not in self.memory), None)) is None:
-            return self._items(items, depth)
+            return self.encode_each(items, depth)
         old = self.earlier.get(key) if self.earlier else None
         old = self.memory[key] = old if old is not None and old.is_unchanged_start_of(items) else EncodedPrefix()
         self.size += old.size

@@ -260,7 +260,9 @@ class History:
     def _update(self, slot: Slot, value: object, writer: str | None, changes: list[Any]) -> None:
         encoder = Encoder(self._registry, self._used, self._memories.pop(slot, None))
         try:
-            tree = encoder.encode(value, 0 if slot[0][0] in STATE_KINDS else -WRAPPING)
+            # The inbox is replaced, never grown, so its items are not worth remembering.
+            encode: Callable[[Any, int], Tree] = encoder.encode_each if slot is INBOX else encoder.encode
+            tree = encode(value, 0 if slot[0][0] in STATE_KINDS else -WRAPPING)
             encoder.check_size(0)
         except Refusal as refusal:
             raise _blame(refusal, slot, writer) from refusal.__cause__

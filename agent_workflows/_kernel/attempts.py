@@ -64,11 +64,11 @@ class Savepoint:
     def __init__(self, context: DeliveryContext, captured: Captured | None) -> None:
         self._context, self._captured = context, captured
         outcome = context.outcome
-        lists: list[list[Any]] = [outcome.sent, outcome.requests, outcome.undelivered]
-        self._lengths = [(each, len(each)) for each in (*lists, outcome.withdrawals, outcome.ended_frames)]
-        self._held = len(outcome.held)
-        self._writes, self._copies = copied_writes(outcome.writes), copied(context.copies)
-        self._flags = (outcome.halted, outcome.error, outcome.error_event)
+        self._sent, self._requests = len(outcome.sent), len(outcome.requests)
+        self._undelivered, self._held = len(outcome.undelivered), len(outcome.held)
+        self._writes = copied_writes(outcome.writes) if outcome.writes else {}
+        self._copies = copied(context.copies) if context.copies else {}
+        self._rest = (outcome.halted, outcome.error, outcome.error_event, outcome.withdrawals, outcome.ended_frames)
 
     @staticmethod
     async def take(context: DeliveryContext) -> "Savepoint":
@@ -81,13 +81,12 @@ class Savepoint:
 
     async def roll_back(self, is_last_attempt: bool = False) -> None:
         context, outcome = self._context, self._context.outcome
-        for each, length in self._lengths:
-            del each[length:]
+        del outcome.sent[self._sent :], outcome.requests[self._requests :], outcome.undelivered[self._undelivered :]
         if is_last_attempt:
             self.withdraw_results()
         else:
             del outcome.held[self._held :]
         outcome.writes, context.copies = self._writes, self._copies
-        outcome.halted, outcome.error, outcome.error_event = self._flags
+        outcome.halted, outcome.error, outcome.error_event, outcome.withdrawals, outcome.ended_frames = self._rest
         if self._captured is not None:
             await rewind(context, self._captured)

@@ -89,7 +89,7 @@ def commit(
     created: list[str] = []
     updated = halted = ends = False
     for outcome in outcomes:
-        if outcome.node.key not in tables.get(RAN, ()):
+        if outcome.node.key not in tables.get(RAN, ()) and not outcome.node.is_function_of_item:
             snapshot.put(RAN, outcome.node.key, True)
         if outcome.created:
             created += _note_created(topology, snapshot, outcome)

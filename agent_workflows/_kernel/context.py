@@ -211,7 +211,7 @@ class DeliveryContext(WorkflowContext):
                 f"Executor {self.node.id!r} withdrew from {port_id!r}, which is no port of its workflow."
             )
         request_id = None if request_id is None else check_id(request_id, "A request id")
-        self.outcome.withdrawals.append(Withdrawal(self.node.frame, port_id, request_id, len(self.outcome.requests)))
+        self.outcome.withdrawals += (Withdrawal(self.node.frame, port_id, request_id, len(self.outcome.requests)),)
 
     async def _forward_timeout(self, notice: RequestTimedOut) -> None:
         before = len(self.outcome.sent)

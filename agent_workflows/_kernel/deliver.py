@@ -29,7 +29,8 @@ async def deliver(step: Step, node: Node, envelopes: list[Envelope], handle: _Ha
     try:
         instance = runtime.instances.get(node) or await runtime.instance(node)
         context = DeliveryContext(step, outcome, instance, envelopes)
-        if instance.behind or not instance.initialized or node.key not in step.snapshot.tables.get(RAN, ()):
+        is_new = instance.behind or not instance.initialized or node.key not in step.snapshot.tables.get(RAN, ())
+        if is_new and not node.is_function_of_item:
             if node.key not in step.snapshot.table(CREATED):
                 outcome.created[node.key] = instance.saves
             await fields.catch_up(context, about_to_run=True)

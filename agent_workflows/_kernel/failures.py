@@ -76,9 +76,9 @@ async def hand_over(context: "DeliveryContext", catcher: Catcher, error: BaseExc
     else:
         failure = ExecutorFailure(node.id, envelope.message, as_remote(error), context.attempt, context.idempotency_key)
     if handled and type(envelope.message) is ItemsFinished:
-        outcome.ended_frames.append(envelope.message.list_key)
+        outcome.ended_frames += (envelope.message.list_key,)
     if handled and catcher.node is not node:
-        outcome.ended_frames.append(catcher.node.key)
+        outcome.ended_frames += (catcher.node.key,)
     if catcher.link is None:
         row = FailedMessage(catcher.node.item_index, failure, classes_of(error), node.key, envelope.source, seed)
         outcome.writes[("failures", catcher.node.list_key), seed] = row

@@ -88,7 +88,7 @@ def gather(context: "DeliveryContext", finished: ItemsFinished) -> list[Any] | N
     for row in reversed(failed):
         results[row.item] = row.failure
     if not failed or binding.return_failures:
-        context.outcome.ended_frames.append(key)
+        context.outcome.ended_frames += (key,)
         return results
     is_fatal = not context.node.items and not will_be_handled(context.node, [n for row in failed for n in row.classes])
     if finished.retry or (context.step.retrying and is_fatal):

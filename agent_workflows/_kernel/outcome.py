@@ -1,5 +1,7 @@
 """What goes into a delivery, and what comes out."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from agent_workflows._graph.events import WorkflowErrorEvent, WorkflowEvent
@@ -53,6 +55,12 @@ class AskedRequest(NamedTuple):
 class Outcome:
     """All that one delivery did. None of it counts until `commit`."""
 
+    # Few deliveries have these, so they are replaced, not changed.
+    fields: Mapping[str, Any] = MappingProxyType({})
+    withdrawals: tuple[Withdrawal, ...] = ()
+    # The keys of sub-workflows and items that have failed, and of lists that have been gathered.
+    ended_frames: tuple[str, ...] = ()
+
     def __init__(self, node: Node) -> None:
         self.node = node
         self.error: BaseException | None = None
@@ -63,11 +71,7 @@ class Outcome:
         self.writes: dict[Slot, Any] = {}
         # Values that were handed out uncopied, and so may have been changed in place.
         self.touched: list[Slot] = []
-        self.fields: dict[str, Any] = {}
         self.requests: list[AskedRequest] = []
-        self.withdrawals: list[Withdrawal] = []
-        # The keys of sub-workflows and items that have failed, and of lists that have been gathered.
-        self.ended_frames: list[str] = []
         self.created: dict[str, bool] = {}
         self.undelivered: list[str] = []
         # Events not yet emitted: the first output or request of a provisional attempt, and all that followed it.

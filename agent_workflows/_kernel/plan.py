@@ -1,5 +1,8 @@
 """From a snapshot, who gets which messages."""
 
+from collections.abc import Sequence
+from operator import attrgetter
+
 import attrs
 
 from agent_workflows._errors import MaxSuperstepsError
@@ -16,42 +19,33 @@ from agent_workflows._kernel.snapshot import Snapshot
 from agent_workflows._kernel.topology import Node, Topology
 
 _NOBODY: frozenset[str] = frozenset()
+_rank = attrgetter("rank")
 
 
 class Plan:
     __slots__ = ("activated", "answered", "deliveries", "entries", "limited", "started")
 
+    # In the graph's order.
+    deliveries: dict[Node, list[Envelope]]
     started: SuperStepStartedEvent
+    activated: frozenset[str]
 
     def __init__(self) -> None:
-        # In the graph's order.
-        self.deliveries: dict[Node, list[Envelope]] = {}
         # Each message's passing through the door of a sub-workflow.
-        self.entries: list[WorkflowEvent] = []
+        self.entries: Sequence[WorkflowEvent] = ()
         # Requests of sub-workflows that a parent's executor has now answered.
-        self.answered: list[Slot] = []
-        self.activated = _NOBODY
-        self.limited: list[Node] = []
+        self.answered: tuple[Slot, ...] = ()
+        self.limited: Sequence[Node] = ()
 
 
 def plan(topology: Topology, snapshot: Snapshot) -> Plan:
     """Raises `MaxSuperstepsError` if the step would be one too many."""
     made, nodes, inbox = Plan(), topology.nodes, snapshot.inbox
-    deliveries = made.deliveries
-    for envelope in inbox:
-        node: Node | None = nodes[envelope.target]
-        while node is not None and node.entry is not None:
-            node, envelope = _enter(topology, snapshot, made, node, envelope)
-        if node in deliveries:
-            deliveries[node].append(envelope)
-        elif node is not None:
-            deliveries[node] = [envelope]
-    if len(inbox) == 1:
-        source = inbox[0].source
-        made.activated = nodes[inbox[0].target].top
+    if len(inbox) == 1 and (node := nodes[inbox[0].target]).entry is None:
+        made.deliveries, made.activated, source = {node: [inbox[0]]}, node.top, inbox[0].source
         info = SuperStepStartInfo(_NOBODY if source is None else nodes[source].top, source is None)
     else:
-        made.deliveries = dict(sorted(deliveries.items(), key=lambda item: item[0].rank))
+        _sort_by_node(topology, snapshot, made)
         made.activated = _NOBODY.union(*[nodes[envelope.target].top for envelope in inbox])
         sources = {envelope.source for envelope in inbox}
         info = SuperStepStartInfo(_NOBODY.union(*[nodes[key].top for key in sources if key]), None in sources)
@@ -60,11 +54,29 @@ def plan(topology: Topology, snapshot: Snapshot) -> Plan:
     if topology.max_supersteps is not None:
         _check_limit(topology.max_supersteps, snapshot.step, "The workflow")
     if topology.limits_children:
-        made.limited = list({host: None for node in deliveries for host in node.hosts() if host.max_supersteps})
+        made.limited = list({host: None for node in made.deliveries for host in node.hosts() if host.max_supersteps})
         for host in made.limited:
             who = f"Sub-workflow {host.key!r}" if host.map is None else f"Item {host.item_index} of map {host.id!r}"
             _check_limit(host.max_supersteps, snapshot.table(STEPS).get(host.key, 0), who)
     return made
+
+
+def _sort_by_node(topology: Topology, snapshot: Snapshot, made: Plan) -> None:
+    deliveries: dict[Node, list[Envelope]] = {}
+    entries: list[WorkflowEvent] = []
+    for envelope in snapshot.inbox:
+        node: Node | None = topology.nodes[envelope.target]
+        while node is not None and node.entry is not None:
+            for event in (ExecutorInvokedEvent(node.id, envelope.message), ExecutorCompletedEvent(node.id)):
+                if node.parents:
+                    node.mark(event)
+                entries.append(event)
+            node, envelope = _enter(topology, snapshot, made, node, envelope)
+        if node in deliveries:
+            deliveries[node].append(envelope)
+        elif node is not None:
+            deliveries[node] = [envelope]
+    made.deliveries, made.entries = {node: deliveries[node] for node in sorted(deliveries, key=_rank)}, entries
 
 
 def _check_limit(limit: int | None, taken: int, who: str) -> None:
@@ -79,10 +91,6 @@ def _enter(
 ) -> tuple[Node | None, Envelope]:
     """Pass a message to a sub-workflow's start, or an answer to whoever asked inside it."""
     message = envelope.message
-    for event in (ExecutorInvokedEvent(host.id, message), ExecutorCompletedEvent(host.id)):
-        if host.parents:
-            host.mark(event)
-        made.entries.append(event)
     if type(message) is not ExternalResponse:
         return host.entry, envelope
     slot = (CARRIED, carried_key(host.key, message.request_id))
@@ -93,6 +101,6 @@ def _enter(
         asker = shown if shown and host in topology.nodes[shown.asker].hosts() else None
     if asker is None or slot in made.answered:
         return None, envelope
-    made.answered.append(slot)
+    made.answered += (slot,)
     answer = attrs.evolve(message, port_info=asker.port)
     return topology.nodes[asker.asker], envelope._replace(target=asker.asker, message=answer)

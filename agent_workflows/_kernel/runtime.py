@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import anyio
 
 from agent_workflows._errors import ConfigurationError, InputTypeError, ProtocolError
+from agent_workflows._graph.bindings import ExecutorBinding
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import AnyExecutor, overrides, saves_itself
 from agent_workflows._graph.message_types import TypeSet, misfit_name
@@ -75,6 +76,8 @@ class Runtime:
         self.checkpointing = checkpointing
         self.concurrent = concurrent
         self.instances: dict[Node, Instance] = {}
+        # One instance serves all of a function's items.
+        self._functions: dict[ExecutorBinding, Instance] = {}
         self._on_create = on_create
         self._rewound = False
         self._creating: dict[Node, anyio.Event] = {}
@@ -87,7 +90,9 @@ class Runtime:
         """The node's executor, made now if need be. Siblings that ask at once get the same one."""
         while node in self._creating:
             await self._creating[node].wait()
-        if node not in self.instances:
+        if node.is_function_of_item and node.binding in self._functions:
+            self.instances[node] = self._functions[node.binding]
+        elif node not in self.instances:
             binding = node.binding
             made = binding.factory(self.session_id) if binding.factory else None
             if not binding.is_shared_instance and inspect.isawaitable(made):
@@ -99,7 +104,9 @@ class Runtime:
                     done.set()
             executor = binding._checked(made)
             self.instances[node] = Instance(executor, self._rewound)
-            if self._on_create is not None and not binding.is_shared_instance:
+            if node.is_function_of_item:
+                self._functions[binding] = self.instances[node]
+            elif self._on_create is not None and not binding.is_shared_instance:
                 self._on_create(executor)
         return self.instances[node]
 

@@ -13,6 +13,7 @@ from typing import Any
 from agent_workflows._graph.bindings import ExecutorBinding, SubworkflowBinding
 from agent_workflows._graph.edges import EdgeKind, FailureEdgeInfo, FanInEdgeInfo
 from agent_workflows._graph.events import ExecutorEvent, OutputTag, WorkflowEvent
+from agent_workflows._graph.function_executor import FunctionExecutor
 from agent_workflows._graph.workflow import Workflow
 
 _ITEM_PART = re.compile(r"/%#(\d+)-(\d+)(?:/(\d+))?")
@@ -63,6 +64,7 @@ class Node:
     map: "Node | None" = None
     list_key = ""
     item_index = -1
+    failure_links: "tuple[Link, ...]" = ()
 
     def __init__(self, binding: ExecutorBinding, host: "Node | None", rank: tuple[int, ...]) -> None:
         self.binding = binding
@@ -77,10 +79,9 @@ class Node:
         # The items that the node is inside, outermost first.
         self.items: tuple[Node, ...] = host.items if host else ()
         self.item_path: tuple[int, ...] = host.item_path if host else ()
-        self.own_table = ("own", self.key)
-        self.fields_table = ("fields", self.key)
+        # An item's function has no life of its own, so the session need not remember that it has run.
+        self.is_function_of_item = bool(self.items) and type(binding.raw_value) is FunctionExecutor
         self.links: list[Link] = []
-        self.failure_links: list[Link] = []
         # Whether a failure here may be taken by a failure edge or a map.
         self.may_be_caught: bool = host is not None and host.may_be_caught
         # Whether this is the one executor that a map gives its items to, so that its result is the item's.
@@ -90,6 +91,14 @@ class Node:
         self.beside_outputs = False
         self.entry: Node | None = None
         self.max_supersteps: int | None = None
+
+    @property
+    def own_table(self) -> tuple[str, str]:
+        return "own", self.key
+
+    @property
+    def fields_table(self) -> tuple[str, str]:
+        return "fields", self.key
 
     def mark(self, event: WorkflowEvent) -> None:
         """Say which sub-workflows and items an event of this node is from."""
@@ -158,8 +167,8 @@ class Topology:
         return [self.nodes.pop(key) for key in list(self.nodes) if is_inside(key, list_keys)]
 
     def _add_item(self, key_inside: str) -> None:
-        *_, part = _ITEM_PART.finditer(key_inside)
-        if part[3] is None or key_inside[: part.end()] in self.nodes:
+        part = _ITEM_PART.match(key_inside, max(key_inside.rfind("/%#"), 0))
+        if part is None or part[3] is None or key_inside[: part.end()] in self.nodes:
             return
         map = self.nodes[key_inside[: part.start()]]
         if map.binding._inner is None or map.entry is not None:
@@ -180,12 +189,12 @@ class Topology:
         for each, host in frames:
             local = {id: Node(b, host, (*rank, n)) for n, (id, b) in enumerate(each._bindings.items(), count)}
             count += len(local)
-            self.nodes.update((node.key, node) for node in local.values())
-            self._connect(each, local)
+            if each._edges or each._outputs:
+                self._connect(each, local)
             if host is not None and (host is outermost or isinstance(host.binding, SubworkflowBinding)):
                 host.entry, host.max_supersteps = local[each.start_executor_id], each._max_supersteps
             for node in local.values():
-                inner = node.binding._inner
+                self.nodes[node.key], inner = node, node.binding._inner
                 if inner is not None and (outermost is None or isinstance(node.binding, SubworkflowBinding)):
                     frames.append((inner, node))
         return frames
@@ -203,7 +212,7 @@ class Topology:
             for source in sources:
                 if isinstance(edge.info, FailureEdgeInfo):
                     link.catches, source.may_be_caught = frozenset(class_names(edge.info.exceptions)), True
-                    source.failure_links.append(link)
+                    source.failure_links += (link,)
                 else:
                     source.links.append(link)
             barriers += [barrier] if barrier else []
@@ -221,8 +230,7 @@ class _NodesOnDemand(dict[str, Node]):
         self._topology = topology
 
     def __missing__(self, key: str) -> Node:
-        if _ITEM_PART.search(key):
-            self._topology._add_item(key)
+        self._topology._add_item(key)
         if key not in self:
             raise KeyError(key)
         return self[key]

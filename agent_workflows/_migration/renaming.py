@@ -139,6 +139,6 @@ class Renaming:
         outcome.sent = [*map(self.envelope, outcome.sent)]
         outcome.writes = dict(self.row(slot, row) for slot, row in outcome.writes.items())
         outcome.requests = [each._replace(carrier=each.carrier and rename(each.carrier)) for each in outcome.requests]
-        outcome.withdrawals = [each._replace(frame=rename(each.frame)) for each in outcome.withdrawals]
-        outcome.ended_frames = [*map(rename, outcome.ended_frames)]
+        outcome.withdrawals = tuple(each._replace(frame=rename(each.frame)) for each in outcome.withdrawals)
+        outcome.ended_frames = tuple(map(rename, outcome.ended_frames))
         outcome.created = {rename(key): saves for key, saves in outcome.created.items()}

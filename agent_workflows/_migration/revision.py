@@ -321,7 +321,7 @@ class _Reviser:
         finished = {self._new_key(key): outcome for key, outcome in self._finished.items()}
         values = [*(row for rows in snapshot.tables.values() for row in rows.values()), *snapshot.inbox]
         for outcome in finished.values():
-            values += [*outcome.sent, *outcome.writes.values(), outcome.fields, *outcome.requests]
+            values += [*outcome.sent, *outcome.writes.values(), *outcome.fields.values(), *outcome.requests]
         if error := self._reader.error_in(list(each) if isinstance(each, tuple) else each for each in values):
             raise CheckpointMismatchError(f"{refusal} {error}") from error
 
@@ -329,7 +329,7 @@ class _Reviser:
         self._ports.rename(self._new_key, fitting.places.ports_of)
         for key, outcome in self._finished.items():
             pairs = zip(outcome.withdrawals, self._withdrawals[key], strict=True)
-            outcome.withdrawals = [each._replace(port_id=info.port_id) for each, info in pairs]
+            outcome.withdrawals = tuple(each._replace(port_id=info.port_id) for each, info in pairs)
         for table, name in self._added_fields & self._fields():
             fitting.places.check_field(table[1], name)
         if losses := fitting.fit(snapshot, finished, self._queued):

@@ -191,7 +191,7 @@ def _select(connection: Connection, sql: str, *params: object) -> list[Row]:
 
 def _ids_with(connection: Connection, column: str, digest: bytes) -> list[str]:
     sql = f"SELECT CAST(id AS BLOB) FROM agent_workflows_checkpoints WHERE {column} = ? ORDER BY position"
-    return [_listed_id(cell) for (cell,) in _select(connection, sql, digest)]
+    return [cell.decode() if cell.isalnum() else _listed_id(cell) for (cell,) in _select(connection, sql, digest)]
 
 
 def _listed_id(cell: bytes) -> str:

@@ -216,12 +216,12 @@ class Pair:
     async def reopen(self, number):
         """The worker stops, and another starts some hours later."""
         await self.memory.close_run()
-        after = (await self.session()).last_sequence_number
+        left = await self.session()  # The next worker fires what is overdue at once.
         await self.sqlite.leave()
         for side in self.sides:
             await side.clock.advance(number % 4 * HOUR)
         await self.sqlite.enter()
-        await self.attach(0, after)
+        await self.attach(0, left)
 
     async def look_away(self, _):
         """Time passes while no run is open."""
@@ -235,14 +235,15 @@ class Pair:
         assert not self.memory.world.calls
         await self.abandon()
 
-    async def attach(self, _, after=None):
-        status = (await self.session()).status
+    async def attach(self, _, left=None):
+        session, after = left or await self.session(), left and left.last_sequence_number
+        status = session.status
         if self.only_run_cancelled:
             await self.attach_after_cancel_run()
         elif status is SessionStatus.FAILED and self.failed_on_input:
             await self.attach_after_failed_input()
         elif self.restored:
-            await self.attach_after_restore()
+            await self.attach_after_restore(session.head)
         elif status is SessionStatus.FAILED:
             await self.attach_after_failure()
         else:
@@ -280,9 +281,9 @@ class Pair:
             assert (await manager.view(await manager.get_latest_checkpoint(self.id))).note == "Cancelled."
         await self.abandon()
 
-    async def attach_after_restore(self):
+    async def attach_after_restore(self, head):
         self.differs("A restore")
-        head, manager = (await self.session()).head, self.memory.environment.checkpoint_manager
+        manager = self.memory.environment.checkpoint_manager
         newest = (await manager.retrieve_index(self.id))[-1]
         self.sqlite.world.outage = None
         in_memory = await self.attach_in_memory()

@@ -55,7 +55,7 @@ class AgentResponseUpdateEvent(WorkflowOutputEvent):
         zone = getattr(update.created_at, "tzinfo", None)  # which equal times may differ in
         fields = _beside_contents(update)
         rest = (self.executor_id, self.tags, self.subworkflow_path, self.item_path, zone, fields, [*map(type, fields)])
-        return rest, update.contents[0].text
+        return rest, str(update.contents[0])
 
     def _with_text(self, text: str) -> WorkflowEvent:
         event, update = object.__new__(AgentResponseUpdateEvent), object.__new__(AgentResponseUpdate)

@@ -170,7 +170,7 @@ class Codec:
             what, depth = (f"state key {key!r}", 0) if table[0] in STATE_KINDS else (f"a row of {table[0]}", -WRAPPING)
             return [self.tree([*table, key], who), self.tree(stored_row(table, value), f"{what} of {who}", depth=depth)]
 
-        endings = [[[*each] for each in outcome.withdrawals], outcome.ended_frames]
+        endings = [[[*each] for each in outcome.withdrawals], [*outcome.ended_frames]]
         touched = [slot for slot in dict.fromkeys(outcome.touched) if slot not in outcome.writes]
         return seal(
             [
@@ -178,7 +178,7 @@ class Codec:
                 [state(*slot, value) for slot, value in outcome.writes.items()],
                 [state(*slot, snapshot.table(slot[0])[slot[1]]) for slot in touched],
                 [[name, self.tree(each, f"field {name!r} of {who}", depth=0)] for name, each in outcome.fields.items()],
-                self.tree([[*each] for each in outcome.requests], f"a request of {who}"),
+                self.tree([[*each] for each in outcome.requests], f"a request of {who}") if outcome.requests else [],
                 self.tree([outcome.created, outcome.undelivered, outcome.halted, endings], who),
             ]
         )
@@ -191,8 +191,8 @@ class Codec:
             return outcome
         sent, writes, touched, fields, asked, (outcome.created, outcome.undelivered, outcome.halted, *endings) = parts
         outcome.sent, outcome.requests = [Envelope(*each) for each in sent], [AskedRequest(*each) for each in asked]
-        for withdrawals, outcome.ended_frames in endings:  # which version 1 of the tables lacks
-            outcome.withdrawals = [Withdrawal(*each) for each in withdrawals]
+        for withdrawals, frames in endings:  # which version 1 of the tables lacks
+            outcome.withdrawals, outcome.ended_frames = tuple(Withdrawal(*each) for each in withdrawals), tuple(frames)
         outcome.writes = {(tuple(table), key): named_row(tuple(table), value) for (*table, key), value in writes}
         outcome.fields = dict(fields)
         for (*table, key), value in touched:

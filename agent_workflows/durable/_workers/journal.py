@@ -137,9 +137,10 @@ class Journal:
         Work that is finished is stored even under cancellation. Raises `ReplacedError`, or `CheckpointStoreError` if
         the database works and still refuses this write; what waited then waits on.
         """
-        while self._is_writing:
+        if self._is_writing:
             with anyio.CancelScope(shield=True):
-                await self._has_written.wait()
+                while self._is_writing:
+                    await self._has_written.wait()
         self._is_writing = True
         try:
             if self._in_doubt:
