@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 Row = tuple[Any, ...]
 
+_NOTIFY = "SELECT count(pg_notify(channel, payload)) FROM (VALUES (?, ?)) AS notices (channel, payload)"
+
 
 class Connection(ABC):
     """Runs SQL with `?` placeholders. A statement without rows may be sent later, and fail then: catch no error."""
@@ -29,6 +31,10 @@ class Connection(ABC):
     def lock(self, name: bytes) -> None:
         """Keep out other write transactions that lock `name`, until this one ends."""
 
+    def execute_with_time(self, sql: str, params: Sequence[object]) -> tuple[list[Row], int]:
+        """A query's rows, and the database's time after it, in one round trip."""
+        return self.execute(sql, params), self.now()
+
     @abstractmethod
     def now(self) -> int:
         """Microseconds since 1970 by the database's clock, read no earlier than the last `lock` was taken."""
@@ -41,7 +47,7 @@ class Connection(ABC):
     def notify(self, channel: str, payload: str = "") -> None:
         """Tell those who `Database.listen` on `channel`, if this commits. `payload` must be under 8,000 bytes."""
         if self.can_notify:
-            self.execute_each("SELECT 1 FROM pg_notify(?, ?)", [(channel, payload)])
+            self.execute_each(_NOTIFY, [(channel, payload)])
 
     @abstractmethod
     def roll_back(self) -> bool:

@@ -123,6 +123,12 @@ class PostgresConnection(Connection):
         self.send()
         return self._pipeline.rows(results[0])
 
+    def execute_with_time(self, sql: str, params: Sequence[object]) -> tuple[list[Row], int]:
+        results: list[PGresult] = []
+        self._pipeline.add(sql, params, results.append)
+        [(now,)] = self.execute(f"SELECT {_NOW}")
+        return self._pipeline.rows(results[0]), now
+
     def executemany(self, sql: str, params: Iterable[Sequence[object]]) -> int:
         if not (rows := list(params)):
             return 0

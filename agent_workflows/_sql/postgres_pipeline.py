@@ -22,13 +22,21 @@ from agent_workflows._sql.connection import Row
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _with_numbered_placeholders(sql: str) -> bytes:
     numbers = itertools.count(1)
     quoted_or_placeholder = r"""'[^']*'|"[^"]*"|--[^\n]*|\?"""
     return re.sub(
         quoted_or_placeholder, lambda match: f"${next(numbers)}" if match[0] == "?" else match[0], sql
     ).encode()
+
+
+@functools.lru_cache(maxsize=512)
+def _with_many_values(sql: str, count: int) -> str | None:
+    found = re.search(r"(?<=VALUES )\([?, ]+\)", sql)
+    if found is None or "ON CONFLICT" in sql or found[0].count("?") != sql.count("?"):
+        return None
+    return sql.replace(found[0], ", ".join([found[0]] * count))
 
 
 class Pipeline:
@@ -47,15 +55,20 @@ class Pipeline:
         self._readers.append(read)
 
     def add_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        """The server parses the statement once. It is unnamed, and so lasts only until the next."""
-        if len(rows) == 1:
-            self.add(sql, rows[0])
-            return
-        self._pgconn.send_prepare(b"", _with_numbered_placeholders(sql))
+        """Rows of VALUES become one statement. Any other is parsed once; it is unnamed, and lasts until the next."""
+        if (merged := _with_many_values(sql, len(rows))) is not None:
+            sql, rows = merged, [[cell for row in rows for cell in row]]
+        if len(rows) > 1:
+            self._pgconn.send_prepare(b"", _with_numbered_placeholders(sql))
+            self._readers.append(None)
         for row in rows:
             values = [each if each is None or type(each) is bytes else str(each).encode() for each in row]
-            self._pgconn.send_query_prepared(b"", values, [int(type(each) is bytes) for each in row])
-        self._readers += [None] * (len(rows) + 1)
+            formats = [type(each) is bytes for each in row]
+            if len(rows) > 1:
+                self._pgconn.send_query_prepared(b"", values, formats)
+            else:
+                self._pgconn.send_query_params(_with_numbered_placeholders(sql), values, None, formats)
+            self._readers.append(None)
 
     def send(self) -> None:
         """Wait for all that is queued, and raise the first error, after which the server has skipped the rest."""
@@ -93,5 +106,9 @@ class Pipeline:
             result = pgconn.get_result()
             if pgconn.status != psycopg.pq.ConnStatus.OK:
                 raise psycopg.OperationalError("the connection was lost")
-            if result is not None:  # which only separates one statement's result from the next
-                return None if result.status == ExecStatus.PIPELINE_SYNC else result
+            if result is not None:
+                if result.status == ExecStatus.PIPELINE_SYNC:
+                    return None
+                if result.status in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
+                    pgconn.get_result()  # the None that ends a statement, which never waits
+                return result

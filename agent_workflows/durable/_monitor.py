@@ -34,6 +34,8 @@ class Monitor:
         self._database = database
         self._readers: dict[bytes, list[Reader]] = {}
         self._workers: dict[bytes, list[_Working]] = {}
+        self._writes: dict[bytes, int] = {}
+        self._held: dict[bytes, set[Notice]] = {}
         self._someone_cares = anyio.Event()
         self._look_now = Nudge()
         # The sessions that commands have claimed for the worker here.
@@ -57,8 +59,22 @@ class Monitor:
         return self._listed(self._workers, key, _Working(epoch, scope, anyio.current_time()))
 
     def changed(self, notice: Notice, handover: Handover | None = None) -> None:
+        if handover is None and notice.key in self._writes:
+            self._held.setdefault(notice.key, set()).add(notice)
+            return
         for reader in self._readers.get(notice.key, ()):
             reader(notice, handover)
+
+    def begin_write(self, key: bytes) -> None:
+        """The database can tell of a write before its writer hands it over, so notices wait for `end_write`."""
+        self._writes[key] = self._writes.get(key, 0) + 1
+
+    def end_write(self, key: bytes) -> None:
+        if others := self._writes.pop(key) - 1:
+            self._writes[key] = others
+        for notice in self._held.pop(key, ()):
+            for reader in self._readers.get(key, ()):
+                reader(notice, None)
 
     async def dismiss(self, key: bytes, epoch: int, before: float) -> None:
         """Stop the work here that began before a command which left the session at another epoch, and wait for it."""

@@ -125,7 +125,7 @@ class Client:
             if not new and responses:
                 submission = self._submission(messages, extras)
             answers = [
-                Answer(id, rows[id][-1].number, self._dump(answer, None if index else extras.state))
+                Answer(id, rows[id][-1], self._dump(answer, None if index else extras.state))
                 for index, answer in enumerate(new)
                 if (id := answer.request_id)
             ]

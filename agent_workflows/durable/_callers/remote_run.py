@@ -109,12 +109,9 @@ class RemoteRun(RunHandle):
                     await (self.events.room if self._cursor < self._session.last_event else self._noticed).wait()
                     continue
                 try:
-                    if not self._stale and self._awaits_a_handover():
-                        await anyio.sleep(_BREATHER)  # the database can tell of a write before the worker hands it over
-                    if self._must_read():
-                        await self._sync()
-                        if self._has_all_so_far() and not monitor.is_worked_on_here(key):
-                            await anyio.sleep(_BREATHER)
+                    await self._sync()
+                    if self._has_all_so_far() and not monitor.is_worked_on_here(key):
+                        await anyio.sleep(_BREATHER)
                 except CheckpointStoreError as error:
                     logger.warning(
                         "The reader of session %r waits for its database: %s", self.runtime.session_id, error
@@ -272,7 +269,12 @@ class RemoteRun(RunHandle):
         self, messages: Sequence[object], responses: Sequence[ExternalResponse], at: CheckpointInfo | None
     ) -> int | None:
         with self._commanding():
-            receipt = await self._client.send(messages, responses, at)
+            monitor, key = self._client.deployment.monitor, self._session.key
+            monitor.begin_write(key)
+            try:
+                receipt = await self._client.send(messages, responses, at)
+            finally:
+                monitor.end_write(key)
             if self._session.revision < receipt.session.revision or self._must_read():
                 await self._sync_after_command()
         return receipt.after

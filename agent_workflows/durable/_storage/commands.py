@@ -54,8 +54,8 @@ class Code(NamedTuple):
 
 class Answer(NamedTuple):
     request_id: str
-    # That of the request's row when the answer was judged.
-    number: int
+    # The request's row when the answer was judged.
+    row: requests.RequestRow
     value: bytes
 
 
@@ -116,13 +116,15 @@ def send(
     check_last(session, submission.if_last)
     session.check(Command.SEND, session.id)
     now = deadline_time(connection, session, submission.clock)
-    mark = max((answer.number for answer in answers), default=0)
+    mark = max((answer.row.number for answer in answers), default=0)
     is_same = (session.branch, session.workflow_version) == (judged.branch, judged.workflow_version)
     if not is_same or (at is not None and not is_answerable(session, at.checkpoint_id, mark)):
         raise OvertakenError
+    are_rows_unchanged = session.requests_version == judged.requests_version
     for answer in answers:
-        row = next(reversed(requests.rows_of(connection, session, answer.request_id)), None)
-        if not (row and row.is_open and row.number == answer.number and (row.expires is None or now < row.expires)):
+        rows = [answer.row] if are_rows_unchanged else requests.rows_of(connection, session, answer.request_id)
+        row = rows[-1] if rows else None
+        if not (row and row.is_open and row.number == answer.row.number and (row.expires is None or now < row.expires)):
             raise OvertakenError
         requests.answer(connection, session, answer.request_id, answer.value)
     add_inputs(connection, session, [answer.value for answer in answers], now)

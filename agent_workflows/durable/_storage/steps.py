@@ -22,8 +22,8 @@ def store_steps(connection: Connection, steps: Sequence[Step]) -> list[object]:
     locking = " FOR UPDATE SKIP LOCKED" if connection.dialect == "postgres" else ""
     marks = ", ".join("?" * len(steps))
     sql = f"SELECT key, revision, epoch FROM agent_workflows_sessions WHERE key IN ({marks}){locking}"
-    unchanged = set(connection.execute(sql, [step.known.key for step in steps]))
-    now, scripts, results = connection.now(), [], list[object]([None] * len(steps))
+    rows, now = connection.execute_with_time(sql, [step.known.key for step in steps])
+    unchanged, scripts, results = set(rows), [], list[object]([None] * len(steps))
     for index, (known, store) in enumerate(steps):
         if (row := (known.key, known.revision, known.epoch)) in unchanged:
             unchanged.remove(row)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,7 +12,6 @@ from agent_workflows._errors import CheckpointLimitError, CheckpointStoreError
 from agent_workflows._execution.event_queue import Signal
 from agent_workflows._graph.events import WorkflowEvent
 from agent_workflows._sql.connection import Connection, Row
-from agent_workflows._sql.database import Database
 from agent_workflows.durable._errors import ReplacedError
 from agent_workflows.durable._logger import logger
 from agent_workflows.durable._storage.codec import Codec
@@ -22,7 +21,9 @@ from agent_workflows.durable._storage.inputs import read_taken
 from agent_workflows.durable._storage.saved_outputs import NewCheckpoint
 from agent_workflows.durable._storage.sessions import Session, intact, lock_session, save_session
 from agent_workflows.durable._storage.steps import Step, store_steps
-from agent_workflows.durable._workers.flusher import Flusher
+
+if TYPE_CHECKING:
+    from agent_workflows.durable._deployment import Deployment
 
 _MAX_BUFFERED_EVENTS = 1000
 _MAX_REFUSALS = 3
@@ -44,21 +45,13 @@ class Journal:
     """Also the sink of the deliveries that it writes for. With `delivery`, it speaks for that one attempt alone."""
 
     def __init__(
-        self,
-        database: Database,
-        session: Session,
-        codec: Codec,
-        on_write: Callable[[Session, Handover], None],
-        flusher: Flusher,
-        lease: float,
-        delivery: Delivery | None = None,
+        self, deployment: "Deployment", session: Session, codec: Codec, delivery: Delivery | None = None
     ) -> None:
         self.session = session
         self.codec = codec
-        self._database = database
-        self._on_write = on_write
-        self._flusher = flusher
-        self._lease = lease
+        self._deployment = deployment
+        self._database = deployment.database
+        self._flusher = deployment.worker.flusher
         self._delivery = delivery
         self._key, self._epoch = session.key, session.epoch
         self._serial = 0
@@ -142,6 +135,7 @@ class Journal:
                 while self._is_writing:
                     await self._has_written.wait()
         self._is_writing = True
+        self._deployment.monitor.begin_write(self._key)
         try:
             if self._in_doubt:
                 raise ReplacedError
@@ -157,7 +151,7 @@ class Journal:
             self._in_doubt = False
             del waiting[: sizes[0]], changes[: sizes[1]]
             self.session = written.handover.session
-            self._on_write(self.session, written.handover)
+            self._deployment.note_write(self.session, written.handover)
             return written
         finally:
             self._is_writing = self._is_flush_due = False
@@ -165,6 +159,7 @@ class Journal:
             if self._events:
                 self._ask_for_flush()
             self._has_written.notify()
+            self._deployment.monitor.end_write(self._key)
 
     def _next_write(self, batch: list[EventBatch], changes: list[Change], asked: Sequence[bytes]) -> _Write:
         self._serial += 1
@@ -188,7 +183,7 @@ class Journal:
                         (serial, self._key, mine.node),
                     )
                 if session.lease_until:  # a busy session's row is often locked, and so passed over by `renew_leases`
-                    session.lease_until = connection.now() + int(self._lease * 1e6)
+                    session.lease_until = connection.now() + int(self._deployment.lease * 1e6)
                 save_session(connection, session)
             inputs = [] if session.attempt else read_taken(connection, session)
             return Written(Handover(session, after, stored, asked), inputs)

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import os
 from collections.abc import AsyncIterator
 
 import anyio
@@ -48,6 +50,7 @@ class LoadedSession:
         # Set when the snapshot or an executor may differ from what is stored.
         self.is_unusable = False
         self.is_asleep = False
+        self._last_id = os.urandom(16)
         self.users = 0
         # The deliveries of the open superstep that have begun here, and None while one user has the whole session.
         self.lent: set[bytes | None] = set()
@@ -57,6 +60,11 @@ class LoadedSession:
         if self.is_unusable or not is_same or self.runtime.has_lost_an_executor:
             return False
         return not self.users if node is None else self.lent.isdisjoint((node, None))
+
+    def new_checkpoint_id(self) -> str:
+        """`os.urandom` would hand the interpreter to the database's thread, in every superstep."""
+        self._last_id = hashlib.blake2b(self._last_id, digest_size=16).digest()
+        return self._last_id.hex()
 
     def end_step(self, head: str | None) -> None:
         self.head, self.has_admitted, self.spread, self.lent = head, False, None, {None}

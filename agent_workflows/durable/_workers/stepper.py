@@ -5,6 +5,7 @@ that a takeover or a retry runs only those that had not.
 """
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -47,7 +48,7 @@ from agent_workflows.durable._workers.loaded import LoadedSession
 
 
 class Turn(NamedTuple):
-    """`until`: begin no superstep after this time. `spreads`: leave siblings to be delivered elsewhere."""
+    """`until`: begin no superstep after this monotonic time. `spreads`: leave siblings to be delivered elsewhere."""
 
     until: float = math.inf
     spreads: bool = False
@@ -158,7 +159,7 @@ class Stepper:
         withdrawn: Sequence[RequestClosedEvent],
     ) -> bool:
         loaded, lone, codec, snapshot = self._loaded, self._lone, self._loaded.codec, self._loaded.snapshot
-        parent, checkpoint_id, halted = loaded.head, checkpoint_table.new_checkpoint_id(), completed._ends_watch
+        parent, checkpoint_id, halted = loaded.head, loaded.new_checkpoint_id(), completed._ends_watch
         session_id = loaded.runtime.session_id
         timers_changed = any(table == TIMERS for table, _ in snapshot.changed or ())
         record = loaded.history.record(snapshot, parent)
@@ -231,7 +232,7 @@ class Stepper:
         self._rows, self._lone, self._has_delivered = {}, None, False
         self._loaded.end_step(session.head)
         self._loaded.is_asleep = session.status is SLEEPING
-        if session.status is not RUNNING or anyio.current_time() >= self._turn.until:
+        if session.status is not RUNNING or time.monotonic() >= self._turn.until:
             return False
         await anyio.lowlevel.checkpoint_if_cancelled()
         return True

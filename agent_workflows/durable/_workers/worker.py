@@ -120,7 +120,7 @@ class Worker:
         deployment, workflow = self._deployment, self._deployment.catalog.nearest(session)
         assert workflow is not None
         codec = Codec(workflow._derive(Registry), deployment.errors)
-        journal = Journal(self._database, session, codec, deployment.note_write, self.flusher, self._lease, delivery)
+        journal = Journal(deployment, session, codec, delivery)
         must_release, has_died = True, False
         self.held.append((session.key, session.epoch))
         try:

@@ -7,6 +7,7 @@ sweep watches.
 """
 
 import contextlib
+import time
 from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from typing import Any, Literal
@@ -70,7 +71,7 @@ class TemporalDeployment(Deployment):
         """Temporal is told only of what outlasts one slice, or fans out."""
         session = claim.session
         try:
-            session, _ = await self.worker.advance(claim, Turn(anyio.current_time() + _SLICE, spreads=True))
+            session, _ = await self.worker.advance(claim, Turn(time.monotonic() + _SLICE, spreads=True))
         finally:
             self.give_room()
             if session.status is RUNNING:  # also when this worker is stopping, so that another goes on at once
@@ -114,9 +115,7 @@ class TemporalDeployment(Deployment):
                 await anyio.sleep(min(self.lease / 8, 0.25))
             if not claimed:
                 return [False, "", []]
-            session, to_spread = await self.worker.advance(
-                claimed[0], Turn(anyio.current_time() + _SLICE, spreads=True)
-            )
+            session, to_spread = await self.worker.advance(claimed[0], Turn(time.monotonic() + _SLICE, spreads=True))
         await anyio.lowlevel.checkpoint_if_cancelled()
         if session.status is RUNNING and _name_of(session) != name:  # it has migrated, and so has another queue
             await self._wake(session)
