@@ -147,8 +147,10 @@ def remember_scope(owner: Any) -> dict[str, Any]:
         return {}
     if "<locals>" not in owner.__qualname__:
         return _scopes.get(owner, {})
+    if not (wanted := _named_by(owner)):
+        return {}
     scope = _scopes.setdefault(owner, {})
-    wanted = _named_by(owner) - scope.keys()
+    wanted -= scope.keys()
     frame: types.FrameType | None = sys._getframe(1)
     while frame is not None and wanted:
         if frame.f_globals.get("__name__") == owner.__module__ and owner.__qualname__.startswith(

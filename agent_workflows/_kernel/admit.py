@@ -33,7 +33,7 @@ class Input(NamedTuple):
 
     def stamped(self, instrument: "Instrument | None") -> "Input":
         """Call it once, when the input is accepted."""
-        keyed = self._replace(key_seed=random_seed())
+        keyed = Input(self.data, self.request_id, self.at, self.trace, self.session_trace, random_seed(), self.state)
         return keyed if instrument is None else instrument.stamp(keyed)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import anyio
+import anyio.lowlevel
 from anyio.lowlevel import RunVar
 
 from agent_workflows._sql.connection import Connection
@@ -64,6 +65,8 @@ class _Queue:
     def __init__(self) -> None:
         self.waiting: dict[Call[Any], None] = {}
         self.busy_threads = 0
+        # Whether a leader is about to take the waiting calls.
+        self.is_gathering = False
 
 
 # Events belong to one event loop, and a store may outlive a loop or serve several.
@@ -83,7 +86,7 @@ class Batches:
         queue.waiting[call] = None
         try:
             while not call.is_back:
-                if call in queue.waiting and queue.busy_threads < self._threads:
+                if call in queue.waiting and self._needs_leader(queue):
                     await self._lead(queue, run)
                 else:
                     await call.wait()
@@ -91,13 +94,14 @@ class Batches:
             while not call.is_back and call not in queue.waiting:
                 await despite_cancellation(call.wait)
             queue.waiting.pop(call, None)
-            if queue.waiting and queue.busy_threads < self._threads:
+            if queue.waiting and self._needs_leader(queue):
                 next(iter(queue.waiting)).wake()
 
+    def _needs_leader(self, queue: _Queue) -> bool:
+        return queue.busy_threads < self._threads and not queue.is_gathering
+
     async def _lead(self, queue: _Queue, run: Callable[[list[Call[Any]]], None]) -> None:
-        batch = list(islice(queue.waiting, _MAX_BATCH))
-        for call in batch:
-            del queue.waiting[call]
+        batch: list[Call[Any]] = []
         has_started = False
 
         def start() -> None:
@@ -107,6 +111,7 @@ class Batches:
 
         queue.busy_threads += 1
         try:
+            batch += await self._gather(queue)
             await self._workers.run(start)
         finally:
             queue.busy_threads -= 1
@@ -115,6 +120,20 @@ class Batches:
             for call in batch:
                 call.is_back = has_started
                 call.wake()
+
+    async def _gather(self, queue: _Queue) -> list[Call[Any]]:
+        """Lets the tasks that are ready make their calls first, or the first of them would go alone."""
+        queue.is_gathering = True
+        try:
+            await anyio.lowlevel.checkpoint()
+        finally:
+            queue.is_gathering = False
+        batch = list(islice(queue.waiting, _MAX_BATCH))
+        for call in batch:
+            del queue.waiting[call]
+        if queue.waiting and self._needs_leader(queue):
+            next(iter(queue.waiting)).wake()
+        return batch
 
     def _queue(self) -> _Queue:
         try:

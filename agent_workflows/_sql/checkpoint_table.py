@@ -75,7 +75,11 @@ def session_key(session_id: str) -> bytes:
 
 
 def _address(session_id: str, checkpoint_id: str) -> bytes:
-    return hashlib.sha256(session_key(session_id) + encode_text(checkpoint_id)).digest()[:16]
+    return _address_in(session_key(session_id), encode_text(checkpoint_id))
+
+
+def _address_in(session: bytes, checkpoint_id: bytes) -> bytes:
+    return hashlib.sha256(session + checkpoint_id).digest()[:16]
 
 
 def insert(
@@ -112,10 +116,10 @@ def insert(
     connection.execute(_INSERT, (session, encode_text(checkpoint_id), address, parent, value))
 
 
-def append(connection: Connection, session_id: str, checkpoint_id: str, value: bytes, parent_id: str | None) -> None:
+def append(connection: Connection, session: bytes, checkpoint_id: str, value: bytes, parent_id: str | None) -> None:
     """`insert` for a caller who has the session to itself, a new id, and a parent that cannot have been deleted."""
-    address, parent = _address(session_id, checkpoint_id), parent_id and _address(session_id, parent_id)
-    connection.execute(_INSERT, (session_key(session_id), encode_text(checkpoint_id), address, parent, value))
+    id, parent = encode_text(checkpoint_id), parent_id and _address_in(session, encode_text(parent_id))
+    connection.execute(_INSERT, (session, id, _address_in(session, id), parent, value))
 
 
 def retrieve(connection: Connection, session_id: str, checkpoint_id: str) -> bytes:

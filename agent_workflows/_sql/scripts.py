@@ -21,7 +21,8 @@ class Script(Connection):
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         if not gives_no_rows(sql):
             raise NeedsTheDatabase
-        self.execute_each(sql, [params])
+        self.statements.append(sql)
+        self.params.append(params)
         return []
 
     def execute_each(self, sql: str, params: Sequence[Sequence[object]]) -> None:

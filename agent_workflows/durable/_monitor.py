@@ -112,7 +112,10 @@ class Monitor:
                 await self._look_now.wait(SLOW_POLL_INTERVAL)
             # Only work that began before the query can be judged by its result.
             workers = {key: list(each) for key, each in self._workers.items()}
-            keys = list(self._readers.keys() | workers.keys())
+            # A write learns all that a poll would, and without notices the next poll is near.
+            keys = list((self._readers.keys() | workers.keys()) - (set() if self.gets_notices else self._writes.keys()))
+            if not keys:
+                continue
             try:
                 found = await self._database.read(functools.partial(_read_notices, keys=keys))
             except CheckpointStoreError:

@@ -124,6 +124,8 @@ class Codec:
         return tree
 
     def _event_part(self, event: WorkflowEvent, value: object, depth: int) -> Tree:
+        if value is None:
+            return None
         encoder = Encoder(self._registry, self._used, None, self._errors.simplify)
         try:
             tree = encoder.encode(value, depth - WRAPPING)

@@ -50,7 +50,7 @@ def summarise(
         rows = [[each.key, each.executor_id, each.due_at, each.message] for each in pending_timers(snapshot)]
         timers = codec.dump(rows, "a timer")
     notes = seal_unless_empty(explain(runtime, snapshot)) if at_rest else None
-    attributes = seal_unless_empty(dict(sorted(snapshot.table(ATTRIBUTES).items())))
+    attributes = seal(dict(sorted(snapshot.tables[ATTRIBUTES].items()))) if ATTRIBUTES in snapshot.tables else None
     return Summary(
         leftovers_of(snapshot), notes, attributes, timers, timers_changed, seal(history.classes) if at_rest else None
     )

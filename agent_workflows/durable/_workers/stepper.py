@@ -40,7 +40,7 @@ from agent_workflows.durable._storage.deliveries import BROKEN, Delivery
 from agent_workflows.durable._storage.events import append_events, batches_of
 from agent_workflows.durable._storage.saved_outputs import NewCheckpoint
 from agent_workflows.durable._storage.sealed import digest
-from agent_workflows.durable._storage.sessions import Address, Session, clear, time_of
+from agent_workflows.durable._storage.sessions import Session, clear, time_of
 from agent_workflows.durable._storage.summaries import summarise
 from agent_workflows.durable._workers import attempts
 from agent_workflows.durable._workers.journal import Change, Journal
@@ -60,7 +60,6 @@ class Stepper:
         self._loaded = loaded
         self._turn = turn
         self._instrument = loaded.runtime.instrument
-        self._store_key = Address(claim.session.owner, claim.session.id).store_key
         self._inputs = claim.inputs
         self._rows = claim.deliveries
         for row in self._rows.values():
@@ -161,7 +160,7 @@ class Stepper:
         loaded, lone, codec, snapshot = self._loaded, self._lone, self._loaded.codec, self._loaded.snapshot
         parent, checkpoint_id, halted = loaded.head, loaded.new_checkpoint_id(), completed._ends_watch
         session_id = loaded.runtime.session_id
-        timers_changed = any(table == TIMERS for table, _ in snapshot.changed or ())
+        timers_changed = TIMERS in [table for table, _ in snapshot.changed or ()]
         record = loaded.history.record(snapshot, parent)
         if loaded.forking:
             record, loaded.forking = loaded.history.whole_record(snapshot, parent), False
@@ -178,7 +177,7 @@ class Stepper:
         had_rows = bool(self._rows) or lone is None
 
         def commit(connection: Connection, session: Session) -> None:
-            checkpoint_table.append(connection, self._store_key, checkpoint_id, record, parent)
+            checkpoint_table.append(connection, session.key, checkpoint_id, record, parent)
             for table, request_id in planned.answered:
                 if table == REQUESTS:
                     requests.forget(connection, session, request_id)
