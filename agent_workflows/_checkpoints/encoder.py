@@ -53,7 +53,10 @@ Memory = dict[tuple[int, ...], EncodedPrefix]
 
 
 class Encoder:
-    """Encodes one value, and raises `Refusal` for anything that would not come back the same."""
+    """Encodes one value, and raises `Refusal` for anything that would not come back the same.
+
+    With `earlier`, long lists are remembered in `memory` for the next time, and their trees are `Grown`.
+    """
 
     __slots__ = ("earlier", "memory", "mutables", "on_error", "registry", "size", "used", "watching")
 
@@ -137,9 +140,9 @@ class Encoder:
 
     def _long(self, items: Any, depth: int) -> list[Tree]:
         keys = ((id(items[0]), depth, number) for number in range(_LISTS_WITH_ONE_START))
-        if (key := next((each for each in keys if each not in self.memory), None)) is None:
+        if self.earlier is None or (key := next((each for each in keys if each not in self.memory), None)) is None:
             return self.encode_each(items, depth)
-        old = self.earlier.get(key) if self.earlier else None
+        old = self.earlier.get(key)
         old = self.memory[key] = old if old is not None and old.is_unchanged_start_of(items) else EncodedPrefix()
         self.size += old.size
         self.watching = True

@@ -258,7 +258,7 @@ class History:
         return data
 
     def _update(self, slot: Slot, value: object, writer: str | None, changes: list[Any]) -> None:
-        encoder = Encoder(self._registry, self._used, self._memories.pop(slot, None))
+        encoder = Encoder(self._registry, self._used, self._memories.pop(slot, {}))
         try:
             # The inbox is replaced, never grown, so its items are not worth remembering.
             encode: Callable[[Any, int], Tree] = encoder.encode_each if slot is INBOX else encoder.encode

@@ -16,6 +16,7 @@ from agent_workflows import (
     WorkflowBuilder,
     WorkflowEvent,
     WorkflowOutputEvent,
+    bind_as_executor,
     open_environment,
 )
 
@@ -81,6 +82,14 @@ def outputs(events):
 async def outputs_when_idle(environment, session_id):
     await until_status(environment, session_id, "idle")
     return outputs(await history(environment, session_id))
+
+
+def only(handler):
+    def build():
+        node = bind_as_executor(handler, "only")
+        return WorkflowBuilder(node).with_output_from(node).build()
+
+    return build
 
 
 def step(id, function, takes=object, **options):

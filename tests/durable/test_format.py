@@ -5,11 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from agent_workflows import RemoteError, RequestInfoEvent, open_environment
+from agent_workflows import (
+    ExecutorInvokedEvent,
+    RemoteError,
+    RequestInfoEvent,
+    SuperStepCompletedEvent,
+    open_environment,
+)
 from agent_workflows.testing import ManualClock
 from tests.durable.fixture_flow import claims
 from tests.durable.fixture_flow_2 import DAY, START, orders
+from tests.durable.fixture_flow_2_events import LINES, WORDS, minutes
 from tests.durable.flows import history, outputs, until_status
+from tests.engine.parts import of_type
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -77,3 +85,16 @@ async def test_sessions_of_version_2_keep_their_timers_deadlines_items_and_attri
         await clock.advance(2 * DAY)
         ends = [outputs(await history(environment, each)) for each in ("paused", "answered", "sleeping")]
         assert ends == [["late"], ["paid"], []]
+
+
+@pytest.mark.parametrize("version", ["2-events"])
+async def test_each_form_of_an_event_of_version_2_is_read(old_url):
+    async with open_environment(old_url, [minutes]) as environment:
+        events = await history(environment, "s")
+        index = await environment.checkpoint_manager.retrieve_index("s")
+    *pieces, lines = outputs(events)
+    assert [(each.message_id, each.text) for each in pieces] == [("hello", word) for word in WORDS]
+    assert lines == [*LINES, "hello"]
+    assert [each.completion_info.checkpoint for each in of_type(events, SuperStepCompletedEvent)] == index
+    invoked = [(each.executor_id, each.item_path) for each in of_type(events, ExecutorInvokedEvent)]
+    assert invoked == [("speakers", ()), ("speak", (0,)), ("speakers", ()), ("record", ())]

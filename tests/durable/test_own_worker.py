@@ -1,21 +1,15 @@
-"""A caller that is a worker too claims its sessions as it starts them, and their steps are stored together."""
+"""A caller that is a worker too claims its sessions as it starts or wakes them."""
 
 import contextvars
 
 import anyio
+import pytest
 
-from agent_workflows import WorkflowBuilder, bind_as_executor, open_environment
-from tests.durable.flows import outputs_when_idle
+from agent_workflows import WorkflowContext, open_environment
+from agent_workflows.testing import ManualClock
+from tests.durable.flows import only, outputs_when_idle
 
 USER = contextvars.ContextVar("user", default="nobody")
-
-
-def only(handler):
-    def build():
-        node = bind_as_executor(handler, "only")
-        return WorkflowBuilder(node).with_output_from(node).build()
-
-    return build
 
 
 async def test_a_handler_does_not_get_the_callers_context_variables(tmp_path):
@@ -53,3 +47,37 @@ async def test_sessions_started_here_count_against_the_workers_limit(tmp_path):
             group.start_soon(run_one, number)
     assert len(most) == 12
     assert max(most) <= 3
+
+
+async def test_timers_that_fall_due_together_count_against_the_workers_limit(patient_url):
+    running, most, clock = set(), [], ManualClock()
+
+    async def nap(message: str | int, context: WorkflowContext) -> None:
+        if message == "go":
+            await context.set_timer("up", 1, 60)
+            return
+        running.add(context.session_id)
+        most.append(len(running))
+        await anyio.sleep(0.01)
+        running.remove(context.session_id)
+
+    async with open_environment(f"{patient_url}&max_concurrent_sessions=3", [build := only(nap)], clock=clock) as root:
+        for _ in range(12):
+            await (await root.run(build(), "go")).aclose()
+        await clock.advance(60)
+    assert len(most) == 12
+    assert max(most) <= 3
+
+
+@pytest.mark.parametrize("kind", ["temporal"])
+async def test_a_short_timer_needs_no_dispatch(patient_url, monkeypatch):
+    async def nap(message: str | int, context: WorkflowContext) -> str | None:
+        return await context.set_timer("up", 1, 0.05) if message == "go" else "woken"
+
+    async def refuse(*arguments, **options):
+        pytest.fail("Temporal was asked to start a workflow.")
+
+    monkeypatch.setattr("temporalio.client.Client.start_workflow", refuse)
+    async with open_environment(patient_url, [build := only(nap)]) as environment:
+        await environment.submit(build(), "s", messages=["go"])
+        assert await outputs_when_idle(environment, "s") == ["woken"]
