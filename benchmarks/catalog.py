@@ -229,11 +229,8 @@ def _all_jobs(workload: str, peers: list[str], scale: float) -> list[Job]:
                 for job in ours(workload, servers)
                 for size in (max(job.size // 100, SMALLEST_SIZE), job.size)
             ]
-        case "timers":  # Temporal's development server starts a few dozen workflows a second
-            return [
-                *ours(workload, ["", "postgres"]),
-                Job("ours", workload, size_of(workload, scale / 10), ("temporal",)),
-            ]
+        case "timers":
+            return ours(workload, servers)
         case "pages":
             return [job for times in (1, 100) for job in ours(workload, ["", "postgres"], times=times)]
         case "watchers":

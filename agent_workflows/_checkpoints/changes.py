@@ -7,7 +7,7 @@ import attrs
 
 from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._checkpoints.history import Stored, well_formed
-from agent_workflows._checkpoints.readable import as_text, fields_of, readable, unwrapped
+from agent_workflows._checkpoints.readable import as_text, saved_fields_of, readable, unwrapped
 from agent_workflows._checkpoints.view import sections
 
 
@@ -74,7 +74,7 @@ def _parts(tree: Tree) -> dict[object, tuple[str, Tree]]:
     if not isinstance(tree, dict) or "$member" in tree:
         return {}
     if "$type" in tree:
-        return {name: (f".{name}", each) for name, each in sorted(fields_of(tree).items())}
+        return {name: (f".{name}", each) for name, each in sorted(saved_fields_of(tree).items())}
     return {_exact(key): (_step(key), value) for key, value in tree.get("$dict", ())}
 
 

@@ -22,7 +22,7 @@ def readable(tree: Tree) -> Any:
         name = tree["$type"].partition(":")[2]
         if "$member" in tree:
             return f"{name}.{readable(tree['$member'])}"
-        return {"$type": name} | {field: readable(each) for field, each in fields_of(tree).items()}
+        return {"$type": name} | {field: readable(each) for field, each in saved_fields_of(tree).items()}
     inner = unwrapped(tree)
     if inner is not tree:
         return readable(inner)
@@ -30,7 +30,7 @@ def readable(tree: Tree) -> Any:
     return _BY_TAG.get(tag, readable)(inner)
 
 
-def fields_of(tree: dict[str, Tree]) -> dict[str, Tree]:
+def saved_fields_of(tree: dict[str, Tree]) -> dict[str, Tree]:
     return {name: each for name, each in tree.items() if name not in ("$type", "$unset", "$defaulted")}
 
 
