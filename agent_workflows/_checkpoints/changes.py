@@ -7,7 +7,7 @@ import attrs
 
 from agent_workflows._checkpoints.encoder import Tree
 from agent_workflows._checkpoints.history import Stored, well_formed
-from agent_workflows._checkpoints.readable import as_text, saved_fields_of, readable, unwrapped
+from agent_workflows._checkpoints.readable import as_text, readable, saved_fields_of, unwrapped
 from agent_workflows._checkpoints.view import sections
 
 
