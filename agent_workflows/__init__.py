@@ -53,15 +53,7 @@ from agent_workflows._graph.builder import SwitchBuilder, WorkflowBuilder
 from agent_workflows._graph.checkpoint_info import CheckpointInfo
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.declarations import message_handler, sends_message, yields_output
-from agent_workflows._graph.edges import (
-    DirectEdgeInfo,
-    EdgeConnection,
-    EdgeInfo,
-    EdgeKind,
-    FailureEdgeInfo,
-    FanInEdgeInfo,
-    FanOutEdgeInfo,
-)
+from agent_workflows._graph.edges import EdgeKind
 from agent_workflows._graph.events import (
     DeliveryRetriedEvent,
     ExecutorCompletedEvent,
@@ -88,7 +80,7 @@ from agent_workflows._graph.executor import Executor
 from agent_workflows._graph.function_executor import FunctionExecutor
 from agent_workflows._graph.maps import bind_map
 from agent_workflows._graph.notices import ExecutorFailure, PendingTimer, RequestTimedOut
-from agent_workflows._graph.options import ExecutorOptions, RetryPolicy, StatefulExecutorOptions
+from agent_workflows._graph.options import ExecutorOptions, RetryPolicy
 from agent_workflows._graph.protocol import PortBinding, ProtocolBuilder, ProtocolDescriptor, RouteBuilder
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse, RequestPort, RequestPortInfo
 from agent_workflows._graph.workflow import Workflow
@@ -210,7 +202,20 @@ if TYPE_CHECKING:
     from agent_workflows._checkpoints.changes import CheckpointChange
     from agent_workflows._checkpoints.session_scan import CheckpointSummary
     from agent_workflows._checkpoints.view import CheckpointView
-    from agent_workflows._graph.stateful import AggregatingExecutor, StatefulExecutor, StreamingAggregators
+    from agent_workflows._graph.edge_info import (
+        DirectEdgeInfo,
+        EdgeConnection,
+        EdgeInfo,
+        FailureEdgeInfo,
+        FanInEdgeInfo,
+        FanOutEdgeInfo,
+    )
+    from agent_workflows._graph.stateful import (
+        AggregatingExecutor,
+        StatefulExecutor,
+        StatefulExecutorOptions,
+        StreamingAggregators,
+    )
     from agent_workflows._migration.draft import SessionDraft
 else:
     # These are slow to import, and many programs never use them.
@@ -219,8 +224,15 @@ else:
         "CheckpointChange": "_checkpoints.changes",
         "CheckpointSummary": "_checkpoints.session_scan",
         "CheckpointView": "_checkpoints.view",
+        "DirectEdgeInfo": "_graph.edge_info",
+        "EdgeConnection": "_graph.edge_info",
+        "EdgeInfo": "_graph.edge_info",
+        "FailureEdgeInfo": "_graph.edge_info",
+        "FanInEdgeInfo": "_graph.edge_info",
+        "FanOutEdgeInfo": "_graph.edge_info",
         "SessionDraft": "_migration.draft",
         "StatefulExecutor": "_graph.stateful",
+        "StatefulExecutorOptions": "_graph.stateful",
         "StreamingAggregators": "_graph.stateful",
     }
 

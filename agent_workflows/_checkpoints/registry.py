@@ -109,6 +109,7 @@ class Registry:
         if name not in self._by_name and name.startswith("agent_workflows:"):
             loaded = [module for key, module in list(sys.modules.items()) if key.startswith("agent_workflows.")]
             named = [vars(module).get(name.partition(":")[2]) for module in loaded]
+            named.append(getattr(sys.modules["agent_workflows"], name.partition(":")[2], None))  # imported on first use
             self._walk(cls for cls in named if isinstance(cls, type) and is_library_class(cls) and is_data_class(cls))
         if name not in self._by_name:
             self._walk(_subclasses(WorkflowEvent))

@@ -7,7 +7,7 @@ from typing import Any
 from agent_workflows._checkpoints.registry import Registry
 from agent_workflows._errors import CheckpointMismatchError
 from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding, SubworkflowBinding
-from agent_workflows._graph.edges import Edge, EdgeKind, FanInEdgeInfo
+from agent_workflows._graph.edges import Edge, EdgeKind
 from agent_workflows._graph.executor import is_library_class
 from agent_workflows._graph.message_types import type_name
 from agent_workflows._graph.workflow import Workflow
@@ -60,11 +60,11 @@ def _describe(binding: ExecutorBinding) -> tuple[str, str]:
 
 
 def _kind(edge: Edge) -> str:
-    if isinstance(edge.info, FanInEdgeInfo):
-        return "collecting barrier" if edge.info.collect else "barrier"
-    if edge.info.kind is EdgeKind.FAILURE:
+    if edge.kind is EdgeKind.FAN_IN:
+        return "collecting barrier" if edge.collect else "barrier"
+    if edge.kind is EdgeKind.FAILURE:
         return "failure edge"
-    kind = "edge" if edge.info.kind is EdgeKind.DIRECT else "fan-out"
+    kind = "edge" if edge.kind is EdgeKind.DIRECT else "fan-out"
     return kind if edge.choose is None else f"conditional {kind}"
 
 

@@ -9,14 +9,10 @@ from agent_workflows._errors import WorkflowValidationError
 from agent_workflows._graph.bindings import Bindable, ExecutorBinding, ExecutorLike, ExecutorPlaceholder
 from agent_workflows._graph.edges import (
     Condition,
-    DirectEdgeInfo,
     Edge,
-    EdgeConnection,
     EdgeKind,
-    FailureEdgeInfo,
-    FanInEdgeInfo,
-    FanOutEdgeInfo,
     Selector,
+    spell_ends,
     typed_condition,
     typed_selector,
 )
@@ -118,8 +114,8 @@ class WorkflowBuilder:
             if idempotent and (source_id, target_id) in self._unconditional:
                 return self
             self._claim(source_id, [target_id])
-        info = DirectEdgeInfo(EdgeKind.DIRECT, EdgeConnection((source_id,), (target_id,)), label, conditional)
-        self._edges.append(Edge(info, None if passes is None else lambda message: (0,) if passes(message) else ()))
+        choose = None if passes is None else lambda message: (0,) if passes(message) else ()
+        self._edges.append(Edge(EdgeKind.DIRECT, (source_id,), (target_id,), label, choose))
         return self
 
     def add_chain(
@@ -155,8 +151,7 @@ class WorkflowBuilder:
             self._claim(source_id, target_ids)
         else:
             choose = typed_selector(target_selector, message_type, len(target_ids))
-        info = FanOutEdgeInfo(EdgeKind.FAN_OUT, EdgeConnection((source_id,), target_ids), label, choose is not None)
-        self._edges.append(Edge(info, choose))
+        self._edges.append(Edge(EdgeKind.FAN_OUT, (source_id,), target_ids, label, choose))
         return self
 
     def add_switch(self, source: ExecutorLike, configure_switch: Callable[[SwitchBuilder], object]) -> Self:
@@ -175,8 +170,11 @@ class WorkflowBuilder:
         default = indexes(switch._default)
         if not targets_by_id:
             raise WorkflowValidationError(f"The fan-out from {source_id!r} has no targets.")
-        info = FanOutEdgeInfo(EdgeKind.FAN_OUT, EdgeConnection((source_id,), tuple(targets_by_id)), None, True)
-        self._edges.append(Edge(info, lambda message: next((to for passes, to in cases if passes(message)), default)))
+
+        def choose(message: object) -> list[int]:
+            return next((to for passes, to in cases if passes(message)), default)
+
+        self._edges.append(Edge(EdgeKind.FAN_OUT, (source_id,), tuple(targets_by_id), None, choose))
         return self
 
     def add_fan_in_barrier_edge(
@@ -187,11 +185,11 @@ class WorkflowBuilder:
         target_id = self._track(target)
         if not source_ids:
             raise WorkflowValidationError(f"The barrier before {target_id!r} has no sources.")
-        connection = EdgeConnection(source_ids, (target_id,))
         if (frozenset(source_ids), target_id) in self._barriers:
-            raise WorkflowValidationError(f"The barrier {connection} exists already, and would deliver twice.")
+            ends = spell_ends(source_ids, [target_id])
+            raise WorkflowValidationError(f"The barrier {ends} exists already, and would deliver twice.")
         self._barriers.add((frozenset(source_ids), target_id))
-        self._edges.append(Edge(FanInEdgeInfo(EdgeKind.FAN_IN, connection, label, collect)))
+        self._edges.append(Edge(EdgeKind.FAN_IN, source_ids, (target_id,), label, collect=collect))
         return self
 
     def add_failure_edge(
@@ -209,8 +207,9 @@ class WorkflowBuilder:
         kinds = tuple(flatten(exceptions))
         if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
             raise WorkflowValidationError(f"A failure edge takes one or more exception classes, not {exceptions!r}.")
-        connection = EdgeConnection((self._track(source),), (self._track(target),))
-        self._edges.append(Edge(FailureEdgeInfo(EdgeKind.FAILURE, connection, label, kinds)))
+        self._edges.append(
+            Edge(EdgeKind.FAILURE, (self._track(source),), (self._track(target),), label, exceptions=kinds)
+        )
         return self
 
     def forward_message(

@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Iterator
 
 from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding
-from agent_workflows._graph.edges import DirectEdgeInfo, EdgeKind, FailureEdgeInfo
+from agent_workflows._graph.edge_info import DirectEdgeInfo, FailureEdgeInfo
+from agent_workflows._graph.edges import EdgeKind
 from agent_workflows._graph.maps import MapBinding
 from agent_workflows._graph.workflow import Workflow
 

@@ -1,11 +1,9 @@
-"""Edges, their conditions, and how they are reported."""
+"""Edges and their conditions."""
 
 import enum
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from agent_workflows._errors import ProtocolError, WorkflowValidationError
 from agent_workflows._graph.annotations import is_async, signature_of
@@ -25,62 +23,21 @@ class EdgeKind(enum.Enum):
     FAILURE = "failure"
 
 
-@attrs.frozen
-class EdgeConnection:
-    """The executors at both ends of an edge."""
-
+class Edge(NamedTuple):
+    kind: EdgeKind
     source_ids: tuple[str, ...]
     sink_ids: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"{', '.join(map(repr, self.source_ids))} -> {', '.join(map(repr, self.sink_ids))}"
-
-
-@attrs.frozen
-class EdgeInfo:
-    """An edge, as `Workflow.reflect_edges` reports it."""
-
-    kind: EdgeKind
-    connection: EdgeConnection
     label: str | None
+    # Gives the indexes of the sinks that get a message. Without it, all do.
+    choose: Callable[[Any], Sequence[int]] | None = None
+    # For a barrier.
+    collect: bool = False
+    # For a failure edge.
+    exceptions: tuple[type[BaseException], ...] = ()
 
 
-@attrs.frozen
-class DirectEdgeInfo(EdgeInfo):
-    """An edge from one executor to another."""
-
-    has_condition: bool
-
-
-@attrs.frozen
-class FanOutEdgeInfo(EdgeInfo):
-    """An edge to several executors. A switch is one."""
-
-    has_assigner: bool
-
-
-@attrs.frozen
-class FanInEdgeInfo(EdgeInfo):
-    """A barrier."""
-
-    collect: bool
-
-
-@attrs.frozen
-class FailureEdgeInfo(EdgeInfo):
-    """An edge that carries an `ExecutorFailure` when its source raises one of `exceptions`."""
-
-    exceptions: tuple[type[BaseException], ...]
-
-
-class Edge:
-    """An edge with its code. `choose(message)` gives the indexes of the sinks that get it; without one, all do."""
-
-    def __init__(self, info: EdgeInfo, choose: Callable[[Any], Sequence[int]] | None = None) -> None:
-        self.info = info
-        self.source_ids = info.connection.source_ids
-        self.sink_ids = info.connection.sink_ids
-        self.choose = choose
+def spell_ends(source_ids: Iterable[str], sink_ids: Iterable[str]) -> str:
+    return f"{', '.join(map(repr, source_ids))} -> {', '.join(map(repr, sink_ids))}"
 
 
 def _fits(accepted: TypeSet, message: object) -> bool:

@@ -63,11 +63,3 @@ class ExecutorOptions:
 
 
 ExecutorOptions.default = ExecutorOptions()
-
-
-@attrs.frozen(kw_only=True)
-class StatefulExecutorOptions(ExecutorOptions):
-    """Also says where a `StatefulExecutor` keeps its state."""
-
-    state_key: str | None = None
-    scope_name: str | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic
 
+import attrs
 from typing_extensions import TypeVar
 
 from agent_workflows._errors import ProtocolError
@@ -10,11 +11,19 @@ from agent_workflows._graph.annotations import is_async, refuse_generator, remem
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor, TInput, TOutput
 from agent_workflows._graph.message_types import TypeSpec
-from agent_workflows._graph.options import ExecutorOptions, StatefulExecutorOptions
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolBuilder
 
 TState = TypeVar("TState", default=Any)
 TAggregate = TypeVar("TAggregate", default=Any)
+
+
+@attrs.frozen(kw_only=True)
+class StatefulExecutorOptions(ExecutorOptions):
+    """Also says where a `StatefulExecutor` keeps its state."""
+
+    state_key: str | None = None
+    scope_name: str | None = None
 
 
 class StatefulExecutor(Executor[TInput, TOutput], Generic[TState, TInput, TOutput]):

@@ -10,7 +10,7 @@ from agent_workflows._graph.bindings import (
     RequestPortBinding,
     SubworkflowBinding,
 )
-from agent_workflows._graph.edges import EdgeKind, FanInEdgeInfo
+from agent_workflows._graph.edges import Edge, EdgeKind, spell_ends
 from agent_workflows._graph.message_types import TypeSet, alternatives, shared_set
 from agent_workflows._graph.notices import ExecutorFailure, RequestTimedOut
 from agent_workflows._graph.requests import ExternalRequest, ExternalResponse
@@ -51,15 +51,15 @@ def _check_notices(workflow: Workflow) -> None:
     """A timeout or a failure that nobody can take would end a session in silence."""
     bindings = workflow._bindings
     for edge in workflow._edges:
-        if edge.info.kind is EdgeKind.FAILURE and not _may_take(bindings[edge.sink_ids[0]], ExecutorFailure):
+        if edge.kind is EdgeKind.FAILURE and not _may_take(bindings[edge.sink_ids[0]], ExecutorFailure):
             raise WorkflowValidationError(
-                f"The failure edge {edge.info.connection} leads to no handler for it. "
+                f"The failure edge {spell_ends(edge.source_ids, edge.sink_ids)} leads to no handler for it. "
                 f"Give {edge.sink_ids[0]!r} a handler whose message is annotated as ExecutorFailure."
             )
     for id, port in bindings.items():
         if not isinstance(port, RequestPortBinding) or port.port.timeout is None:
             continue
-        edges = [edge for edge in workflow._edges if edge.info.kind in (EdgeKind.DIRECT, EdgeKind.FAN_OUT)]
+        edges = [edge for edge in workflow._edges if edge.kind in (EdgeKind.DIRECT, EdgeKind.FAN_OUT)]
         onward = [bindings[sink] for edge in edges if id in edge.source_ids for sink in edge.sink_ids]
         feeding = [bindings[edge.source_ids[0]] for edge in edges if id in edge.sink_ids]
         # The timeout of a request that the port carries leaves the port that first asked.
@@ -102,9 +102,8 @@ def warn_of_dead_edges(workflow: Workflow) -> None:
     bindings = workflow._bindings
     problems: dict[str, None] = {}
     for edge in workflow._edges:
-        if edge.info.kind is EdgeKind.FAILURE:
+        if edge.kind is EdgeKind.FAILURE:
             continue
-        collects = isinstance(edge.info, FanInEdgeInfo) and edge.info.collect
         for source in edge.source_ids:
             for sink in edge.sink_ids:
                 try:
@@ -114,11 +113,11 @@ def warn_of_dead_edges(workflow: Workflow) -> None:
                     continue
                 if sent is None or accepted is None:
                     continue
-                if collects:
+                if edge.collect:
                     sent = TypeSet([list[each] for each in sent.annotations])  # type: ignore[valid-type]
                 if not sent.overlaps(accepted) and not _awaits_timeout(bindings[source], accepted):
                     text = f"The edge from {source!r} to {sink!r} can never deliver: it carries {sent}, and {sink!r} "
-                    advice = " Pass collect=True for a list." if _wants_list(edge.info, accepted, collects) else ""
+                    advice = " Pass collect=True for a list." if _wants_list(edge, accepted) else ""
                     problems[f"{text}accepts {accepted}.{advice}"] = None
     for problem in problems:
         warnings.warn(problem, WorkflowWarning, stacklevel=3)
@@ -129,8 +128,8 @@ def _awaits_timeout(source: ExecutorBinding, accepted: TypeSet) -> bool:
     return isinstance(source, RequestPortBinding) and RequestTimedOut in accepted.annotations
 
 
-def _wants_list(info: object, accepted: TypeSet, collects: bool) -> bool:
-    return isinstance(info, FanInEdgeInfo) and not collects and accepted.overlaps(TypeSet([list]))
+def _wants_list(edge: Edge, accepted: TypeSet) -> bool:
+    return edge.kind is EdgeKind.FAN_IN and not edge.collect and accepted.overlaps(TypeSet([list]))
 
 
 def _sent(binding: ExecutorBinding) -> TypeSet | None:

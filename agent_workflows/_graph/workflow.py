@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import attrs
 
 from agent_workflows._graph.bindings import ExecutorBinding, RequestPortBinding, SubworkflowBinding
-from agent_workflows._graph.edges import Edge, EdgeInfo
+from agent_workflows._graph.edges import Edge
 from agent_workflows._graph.events import OutputTag
 from agent_workflows._graph.message_types import TypeSpec
 from agent_workflows._graph.options import ExecutorOptions
@@ -18,6 +18,7 @@ from agent_workflows._graph.versions import Migration
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+    from agent_workflows._graph.edge_info import EdgeInfo
     from agent_workflows._tracing.telemetry import Telemetry
 
 T = TypeVar("T")
@@ -56,12 +57,14 @@ class Workflow:
         """The bindings by id, in the order that the builder met them."""
         return dict(self._bindings)
 
-    def reflect_edges(self) -> dict[str, list[EdgeInfo]]:
+    def reflect_edges(self) -> "dict[str, list[EdgeInfo]]":
         """The edges by source id. A barrier is listed under each of its sources."""
+        from agent_workflows._graph.edge_info import info_of
+
         edges: dict[str, list[EdgeInfo]] = {}
-        for edge in self._edges:
-            for source in edge.source_ids:
-                edges.setdefault(source, []).append(edge.info)
+        for info in map(info_of, self._edges):
+            for source in info.connection.source_ids:
+                edges.setdefault(source, []).append(info)
         return edges
 
     def reflect_ports(self) -> dict[str, RequestPortInfo]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from agent_workflows._graph.bindings import ExecutorBinding, SubworkflowBinding
-from agent_workflows._graph.edges import EdgeKind, FailureEdgeInfo, FanInEdgeInfo
+from agent_workflows._graph.edges import EdgeKind
 from agent_workflows._graph.events import ExecutorEvent, OutputTag, WorkflowEvent
 from agent_workflows._graph.function_executor import FunctionExecutor
 from agent_workflows._graph.workflow import Workflow
@@ -207,11 +207,11 @@ class Topology:
         barriers = []
         for edge in workflow._edges:
             sources, sinks = [local[id] for id in edge.source_ids], [local[id] for id in edge.sink_ids]
-            barrier = Barrier(sources, sinks[0], edge.info.collect) if isinstance(edge.info, FanInEdgeInfo) else None
-            link = Link(edge.info.kind, sinks, edge.choose, barrier)
+            barrier = Barrier(sources, sinks[0], edge.collect) if edge.kind is EdgeKind.FAN_IN else None
+            link = Link(edge.kind, sinks, edge.choose, barrier)
             for source in sources:
-                if isinstance(edge.info, FailureEdgeInfo):
-                    link.catches, source.may_be_caught = frozenset(class_names(edge.info.exceptions)), True
+                if edge.kind is EdgeKind.FAILURE:
+                    link.catches, source.may_be_caught = frozenset(class_names(edge.exceptions)), True
                     source.failure_links += (link,)
                 else:
                     source.links.append(link)

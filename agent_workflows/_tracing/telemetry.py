@@ -52,8 +52,7 @@ class Telemetry:
 
 def _definition(workflow: Workflow) -> str:
     edges = [
-        {"kind": edge.info.kind.value, "source_ids": edge.source_ids, "sink_ids": edge.sink_ids}
-        for edge in workflow._edges
+        {"kind": edge.kind.value, "source_ids": edge.source_ids, "sink_ids": edge.sink_ids} for edge in workflow._edges
     ]
     return json.dumps(
         {

@@ -2,13 +2,16 @@
 
 import os
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 
+import anyio
 import pytest
 
 from agent_workflows import (
     CheckpointCorruptError,
+    EdgeConnection,
     ExecutorInvokedEvent,
     SuperStepCompletedEvent,
     WorkflowBuilder,
@@ -27,6 +30,7 @@ from agent_workflows.agents import (
 )
 from agent_workflows.testing import ScriptedChatClient
 from tests.durable.flows import history, only, outputs
+from tests.durable.processes import ROOT
 from tests.engine.parts import of_type
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -169,3 +173,23 @@ async def test_an_output_whose_checkpoint_was_lost_is_reported_as_damage(tmp_pat
             database.execute("DELETE FROM agent_workflows_checkpoints")
         with pytest.raises(CheckpointCorruptError, match="an event refers to it, and it is missing"):
             await history(environment, "s")
+
+
+READER = """
+import sys, anyio, agent_workflows
+
+async def main():
+    async with agent_workflows.open_environment(sys.argv[1]) as environment:
+        print(*(type(event.data).__name__ for event in await environment.read_events("s")))
+
+anyio.run(main)
+"""
+
+
+@pytest.mark.either_loop
+async def test_a_class_of_the_library_that_is_imported_on_first_use_is_read_by_a_new_process(tmp_path):
+    async def describe(message: str) -> EdgeConnection:
+        return EdgeConnection(("a",), ("b",))
+
+    await read_three_ways(url := f"sqlite:///{tmp_path}/runs.db", only(describe), "go")
+    assert b"EdgeConnection" in (await anyio.run_process([sys.executable, "-c", READER, url], cwd=ROOT)).stdout

@@ -9,9 +9,9 @@ import attrs
 from agent_workflows._graph.context import WorkflowContext
 from agent_workflows._graph.executor import Executor
 from agent_workflows._graph.message_types import TypeSet
-from agent_workflows._graph.options import ExecutorOptions, StatefulExecutorOptions
+from agent_workflows._graph.options import ExecutorOptions
 from agent_workflows._graph.protocol import ProtocolBuilder, ProtocolDescriptor
-from agent_workflows._graph.stateful import StatefulExecutor
+from agent_workflows._graph.stateful import StatefulExecutor, StatefulExecutorOptions
 from agent_workflows.agents._messages.messages import ChatMessage, ChatRole
 
 _BUFFERING = StatefulExecutorOptions(
