@@ -52,6 +52,8 @@ class Deployment(ABC):
 
     monitor: Monitor
     worker: Worker
+    # The seconds that due timers wait for room in a worker that their fellows have filled, before they are dispatched.
+    patience_for_room = 0.0
 
     def __init__(self, database: Database, options: Options) -> None:
         if not isinstance(options.lease, int | float) or not 0.05 <= options.lease <= 86_400:
@@ -109,8 +111,8 @@ class Deployment(ABC):
             session = receipt.session
             self.note_write(session, Handover(session, receipt.after, answered=receipt.answered))
             await self.monitor.dismiss(session.key, session.epoch, began)
-            if direct.start(session):
-                await self.wake(session)
+            for unstarted in direct.start([session]):
+                await self.wake(unstarted)
             return receipt
 
     def start_soon(self, claim: Claim) -> None:

@@ -113,6 +113,19 @@ async def test_a_reader_that_changes_a_piece_of_text_changes_no_other(tmp_path):
     assert seen == [("only", "a"), ("only", "b"), ("only", "c")]
 
 
+async def test_a_piece_of_text_takes_little_more_space_than_its_text(tmp_path):
+    async def speak(message: str, context: WorkflowContext) -> None:
+        for text in ["x" * 100_000, *["word "] * 5000]:
+            await context.yield_output(AgentResponseUpdate(ChatRole.ASSISTANT, text, message_id="m", created_at=NOON))
+
+    *_, stored = await read_three_ways(f"sqlite:///{tmp_path}/runs.db", only(speak), "go")
+    assert len(of_type(stored, AgentResponseUpdateEvent)) == 5001
+    async with open_environment(f"sqlite:///{tmp_path}/runs.db") as environment:
+        assert len(await environment.read_events("s")) <= 5000, "A page is bounded by its events too."
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as database:
+        assert database.execute("SELECT sum(length(value)) FROM agent_workflows_events").fetchone()[0] < 200_000
+
+
 def handoff():
     desk, expert = (ScriptedChatClient(lambda _: os.urandom(1000).hex()).as_ai_agent(name=name) for name in "ab")
     return AgentWorkflowBuilder.create_handoff_builder_with(desk).with_handoff(desk, expert).build()

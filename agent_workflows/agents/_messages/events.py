@@ -52,10 +52,12 @@ class AgentResponseUpdateEvent(WorkflowOutputEvent):
             return None
         if [*map(type, update.contents)] != [TextContent] or not vars(self).keys() <= _USUAL_ATTRIBUTES:
             return None
+        if type(text := str(update.contents[0])) is not str or type(self.executor_id) is not str:
+            return None
         zone = getattr(update.created_at, "tzinfo", None)  # which equal times may differ in
         fields = _beside_contents(update)
         rest = (self.executor_id, self.tags, self.subworkflow_path, self.item_path, zone, fields, [*map(type, fields)])
-        return rest, str(update.contents[0])
+        return rest, text
 
     def _with_text(self, text: str) -> WorkflowEvent:
         event, update = object.__new__(AgentResponseUpdateEvent), object.__new__(AgentResponseUpdate)

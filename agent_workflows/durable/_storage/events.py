@@ -12,9 +12,11 @@ from agent_workflows.durable._errors import EventsPrunedError
 from agent_workflows.durable._storage.saved_outputs import NewCheckpoint, fill_in, refer_to
 from agent_workflows.durable._storage.sealed import seal, unseal
 from agent_workflows.durable._storage.sessions import Session
+from agent_workflows.durable._storage.short_events import put_models_back, with_each_model_once
 
 _PAGE_BATCHES = 256
 _PAGE_BYTES = 2**21
+_PAGE_EVENTS = 5000
 _WORTH_REFERRING = 4096
 
 
@@ -45,13 +47,13 @@ class Handover(NamedTuple):
 def batches_of(trees: list[Tree], checkpoint: NewCheckpoint | None = None) -> list[EventBatch]:
     """One, unless the events are too large together. `checkpoint` goes with the last."""
     try:
-        value = seal(trees)
+        value = seal(stored := with_each_model_once(trees))
     except CheckpointLimitError:
         if len(trees) == 1:
             raise
         return batches_of(trees[: len(trees) // 2]) + batches_of(trees[len(trees) // 2 :], checkpoint)
     if checkpoint is not None and len(value) > _WORTH_REFERRING:
-        value = seal([refer_to(checkpoint, each) for each in trees])
+        value = seal([refer_to(checkpoint, each) for each in stored])
     return [EventBatch(trees, value, checkpoint and checkpoint.id)] if trees else []
 
 
@@ -74,7 +76,7 @@ def check_kept(session: Session, after: int) -> None:
 
 
 def read_page(connection: Connection, session: Session, after: int) -> list[StoredBatch]:
-    """The next few batches, as many as fit a few megabytes, and at least one if the session has more events."""
+    """The next few batches, up to a few megabytes or thousand events, and at least one if the session has more."""
     check_kept(session, after)
     if after >= session.last_event:
         return []
@@ -83,14 +85,15 @@ def read_page(connection: Connection, session: Session, after: int) -> list[Stor
             SELECT last, checkpoint, value FROM agent_workflows_events WHERE session = ? AND last > ? AND last <= ?
             ORDER BY last LIMIT {_PAGE_BATCHES}
         ) AS page
-    ) AS weighed WHERE before < {_PAGE_BYTES} ORDER BY last"""
-    rows = connection.execute(sql, (session.key, after, session.last_event))
+    ) AS weighed WHERE before < {_PAGE_BYTES} AND (before = 0 OR last <= ?) ORDER BY last"""
+    rows = connection.execute(sql, (session.key, after, session.last_event, after + _PAGE_EVENTS))
     if not rows or any(type(last) is not int for last, _, _ in rows):
         raise missing_events(after)
     batches, size = [], 0
     for last, checkpoint_id, value in rows:
         with well_formed(what := batch_name(last)):
             batches.append(StoredBatch(last, checkpoint_id, trees := unseal(value, what)))
+            put_models_back(trees)
             size += len(value) + (fill_in(connection, session, checkpoint_id, trees) if checkpoint_id else 0)
         if size >= _PAGE_BYTES:
             break

@@ -1,6 +1,6 @@
 """The commonest events, as lists. Saved by their attributes, they would cost more than the work that they tell of.
 
-They are the four that every superstep has, and a piece of streamed text that is like an earlier one.
+They are the four that every superstep has, and a piece of streamed text.
 """
 
 from collections.abc import Callable
@@ -49,7 +49,7 @@ def completed_tree(event: SuperStepCompletedEvent, checkpoint: CheckpointInfo) -
 
 
 class TextPieces:
-    """Remembers each executor's last piece of text that had to be encoded, or decoded, whole."""
+    """A piece is its text and a model, which is the event without text. Each executor's last model is remembered."""
 
     def __init__(self) -> None:
         self._encoded: dict[str, tuple[object, Tree]] = {}
@@ -59,16 +59,30 @@ class TextPieces:
         if (split := event._split_text()) is None:
             return encode(event)
         (rest, text), (known, model) = split, self._encoded.get(event.executor_id, (None, None))
-        if rest == known and type(text) is str:
-            return [_TEXT, model, text]
-        self._encoded[event.executor_id] = rest, (tree := encode(event))
-        return tree
+        if rest != known:
+            self._encoded[event.executor_id] = rest, (model := encode(event._with_text("")))
+        return [_TEXT, model, text]
 
     def load(self, model: Tree, text: str, decode: Callable[[Tree], Any]) -> WorkflowEvent:
         known = self._decoded.get(model["executor_id"])
         if known is None or (known[0] is not model and known[0] != model):
             known = self._decoded[model["executor_id"]] = model, decode(model)
         return known[1]._with_text(text)
+
+
+def with_each_model_once(trees: list[Tree]) -> list[Tree]:
+    """For storing. A model that the batch has already is replaced by the index of the piece that has it."""
+    shortened, first_with = trees.copy(), dict[int, int]()
+    for index, tree in enumerate(trees):
+        if type(tree) is list and tree[0] == _TEXT and (first := first_with.setdefault(id(tree[1]), index)) != index:
+            shortened[index] = [_TEXT, first, tree[2]]
+    return shortened
+
+
+def put_models_back(trees: list[Tree]) -> None:
+    for tree in trees:
+        if type(tree) is list and tree[0] == _TEXT and type(tree[1]) is int:
+            tree[1] = trees[tree[1]][1]
 
 
 def load_short(tree: list[Any], decode: Callable[[Tree], Any], pieces: TextPieces) -> WorkflowEvent:

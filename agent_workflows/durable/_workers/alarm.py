@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 _WAITING = "wakes_at IS NOT NULL AND status IN ('paused', 'sleeping')"
 _AT_ONCE = 200
-# When its own sessions have filled the worker, the alarm waits this many seconds for room, and then wakes the rest
-# for any worker. Most timers' supersteps are over sooner than they could be dispatched.
-_PATIENCE = 1.0
 # SQLite has no statistics here, and would sort all sessions of those statuses.
 _INDEXED = {"sqlite": "INDEXED BY agent_workflows_sessions_by_due_time", "postgres": ""}
 
@@ -77,23 +74,23 @@ class Alarm:
                 if due is None or due > now:
                     return due, now
                 async with DirectStart(self._deployment, _AT_ONCE) as direct:
+                    if direct.room:
+                        waits_for_room_until = anyio.current_time() + self._deployment.patience_for_room
                     if not direct.room and anyio.current_time() < waits_for_room_until:
                         await anyio.sleep(POLL_INTERVAL)
                     elif not await self._wake_some(direct):
                         return due, now
-                    elif direct.has_started_any:
-                        waits_for_room_until = anyio.current_time() + _PATIENCE
 
     async def _wake_some(self, direct: DirectStart) -> bool:
         deployment = self._deployment
         woken = await deployment.database.write(functools.partial(self._wake_due, direct))
         if self._clock is not SYSTEM_CLOCK:
             self._woken.update(session.key for session in woken if deployment.catalog.can_run(session))
+        for session in woken:
+            deployment.note_write(session)
         async with anyio.create_task_group() as group:
-            for session in woken:
-                deployment.note_write(session)
-                if direct.start(session):
-                    group.start_soon(deployment.wake, session)
+            for unstarted in direct.start(woken):
+                group.start_soon(deployment.wake, unstarted)
         return bool(woken)
 
     def _read_next(self, connection: Connection) -> tuple[int | None, int]:

@@ -1,7 +1,6 @@
 """A write that gives sessions work claims them too, which spares a transaction and the wait for a worker."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
@@ -25,7 +24,6 @@ class DirectStart:
         self._most = most
         self._claims: dict[bytes, Claim] = {}
         self.room = 0
-        self.has_started_any = False
 
     async def __aenter__(self) -> Self:
         while self.room < self._most and self._deployment.works and self._deployment.take_room():
@@ -43,22 +41,27 @@ class DirectStart:
         for session in others:
             save_session(connection, session, now)
 
-    def start(self, session: Session) -> bool:
-        """Once the write is stored. Returns whether the session still needs a worker."""
+    def start(self, sessions: Sequence[Session]) -> list[Session]:
+        """Once the write is stored. Returns those that still need a worker."""
         deployment = self._deployment
-        if session.key in self._claims and deployment.entered:
-            deployment.start_soon(self._claims.pop(session.key))
-            self.room, self.has_started_any = self.room - 1, True
-            return False
-        return session.status is RUNNING and not (session.claimed and deployment.monitor.is_worked_on_here(session.key))
+        while self._claims and deployment.entered:
+            deployment.start_soon(self._claims.pop(next(iter(self._claims))))
+            self.room -= 1
+        is_worked_on_here = deployment.monitor.is_worked_on_here
+        return [
+            each for each in sessions if each.status is RUNNING and not (each.claimed and is_worked_on_here(each.key))
+        ]
 
     async def __aexit__(self, *exc_info: object) -> None:
         for _ in range(self.room):
             self._deployment.give_room()
-        for key, claim in self._claims.items():  # which may be stored. If even this fails, it counts as a crash
-            release = functools.partial(release_session, key=key, epoch=claim.session.epoch, spread=False)
+        if self._claims:  # which may be stored. If even this fails, they run out and count as crashes
             with anyio.CancelScope(shield=True), contextlib.suppress(CheckpointStoreError):
-                await self._deployment.database.write(release, idempotent=True)
+                await self._deployment.database.write(self._release, idempotent=True)
+
+    def _release(self, connection: Connection) -> None:
+        for key, claim in sorted(self._claims.items()):
+            release_session(connection, key, claim.session.epoch, spread=False)
 
     def _is_free(self, session: Session) -> bool:
         is_unclaimed = session.status is RUNNING and not (session.claimed or session.lease_until or session.crashes)

@@ -59,6 +59,7 @@ class Journal:
         self._changes: list[Change] = []
         self._is_writing = self._is_flush_due = False
         self._has_written = Signal()
+        self._flushing: tuple[TaskGroup, anyio.CancelScope] | None = None
         self._in_doubt = False
         self.refused = False
 
@@ -89,7 +90,7 @@ class Journal:
     @contextlib.contextmanager
     def flushing(self, group: TaskGroup, scope: anyio.CancelScope) -> Iterator[None]:
         """Flushes run in `group`, and cancel `scope` on learning that the deliveries are no longer wanted."""
-        self._flushing: tuple[TaskGroup, anyio.CancelScope] | None = group, scope
+        self._flushing = group, scope
         try:
             yield
         finally:

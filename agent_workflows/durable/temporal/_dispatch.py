@@ -40,6 +40,9 @@ _MAX_NAME = 255
 
 
 class TemporalDeployment(Deployment):
+    # Most timers' supersteps are over sooner than Temporal could start a workflow for each.
+    patience_for_room = 1.0
+
     def __init__(self, database: Database, options: Options, server: Server, task_queue: str) -> None:
         super().__init__(database, options)
         self._server = server
