@@ -134,9 +134,11 @@ def test_a_dry_run_gates_a_deploy_and_a_migration_shows_in_the_history(shell):
     file_claim(shell, "b", "--owner", "owner-a")
     refused = shell("migrate", "claims.py:loses_state", "--dry-run", "--all-owners", code=FAILED)
     assert re.search("b of owner-a: .*'take'", refused.stderr)
-    checked = shell("migrate", "claims.py:renamed", "--dry-run")
-    assert checked.stdout == "Would migrate 1 session to version 2. Refused: none.\n"
-    assert "Left out: 1 session with an owner" in checked.stderr
+    partly_checked = shell("migrate", "claims.py:renamed", "--dry-run", code=FAILED)
+    assert partly_checked.stdout == "Would migrate 1 session to version 2. Refused: none.\n"
+    assert "Left out: 1 session with an owner" in partly_checked.stderr
+    checked = shell("migrate", "claims.py:renamed", "--dry-run", "--all-owners")
+    assert checked.stdout == "Would migrate 2 sessions to version 2. Refused: none.\n"
     assert shell.json("show", "a")["head"] == before
 
     done = shell.json("migrate", "claims.py:renamed")

@@ -54,12 +54,13 @@ async def migrate(
 ) -> Exit:
     """Take older sessions to the workflow's version now.
 
-    It exits with 1 if any session is refused, so with --dry-run and --all-owners it can gate a deploy.
+    It exits with 1 if any session is refused, so with --dry-run it can gate a deploy. A dry run also fails if it
+    leaves out sessions that have an owner: give --all-owners, or an --owner.
     """
     loaded, tally, results = load(reference), _Tally(), []
     with terminal.prints_aside():
         async with choice.open(loaded) as environment:
-            await choice.warn_of_other_owners(environment, all_owners, "Left out", workflow_name=loaded.name)
+            left_out = await choice.warn_of_other_owners(environment, all_owners, "Left out", workflow_name=loaded.name)
             async for each in environment.migrate_each(loaded.workflow, dry_run=dry_run, all_owners=all_owners):
                 tally.add(result := _migrated(each))
                 if as_json:  # Otherwise memory does not grow with the number of sessions.
@@ -69,7 +70,7 @@ async def migrate(
         terminal.print_json({"dry_run": dry_run, "version": version, "sessions": results})
     else:
         terminal.line(tally.summary("Would migrate" if dry_run else "Migrated", f" to version {version}"))
-    return Exit.FAILED if tally.refused else Exit.OK
+    return Exit.FAILED if tally.refused or (dry_run and left_out) else Exit.OK
 
 
 def _migrated(result: MigrationResult) -> reports.Json:
