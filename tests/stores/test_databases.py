@@ -126,7 +126,7 @@ async def test_sqlite_syncs_every_commit_by_default(tmp_path):
 
 
 async def test_an_urgent_write_does_not_wait_behind_the_queue(connect):
-    release, order = threading.Event(), []
+    release, urgent_is_done, order = threading.Event(), anyio.Event(), []
 
     def ordinary(connection):
         release.wait()
@@ -134,6 +134,7 @@ async def test_an_urgent_write_does_not_wait_behind_the_queue(connect):
 
     async def urgent():
         await database.write(lambda connection: order.append("urgent"), urgent=True)
+        urgent_is_done.set()
 
     async with connect() as database, anyio.create_task_group() as group:
         for _ in range(200):
@@ -141,5 +142,8 @@ async def test_an_urgent_write_does_not_wait_behind_the_queue(connect):
         await anyio.wait_all_tasks_blocked()
         group.start_soon(urgent)
         await anyio.wait_all_tasks_blocked()
+        if isinstance(database, PostgresDatabase):  # it needs a connection of its own, and no other write's lock
+            with anyio.move_on_after(20):
+                await urgent_is_done.wait()
         release.set()
-    assert order.index("urgent") < 200
+    assert order.index("urgent") < (1 if isinstance(database, PostgresDatabase) else 200)
