@@ -3,6 +3,7 @@
 import enum
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -315,22 +316,27 @@ def _last(updates: Sequence[ChatResponseUpdate], name: str) -> Any:
     return next((value for update in reversed(updates) if (value := getattr(update, name, None)) is not None), None)
 
 
+# What tells one message of a stream from another.
+_MARKS = ("message_id", "role", "author_name")
+
+
 def _by_message(updates: Iterable[ChatResponseUpdate]) -> list[list[ChatResponseUpdate]]:
     groups: list[list[ChatResponseUpdate]] = []
     known: list[dict[str, object]] = []
     latest: dict[str | None, int] = {}
     at = -1
-    for update in updates:
-        marks = {name: value for name in ("message_id", "role", "author_name") if (value := getattr(update, name))}
-        at = latest.get(update.message_id, at)
+    for values, alike in itertools.groupby(updates, operator.attrgetter(*_MARKS)):
+        marks = {name: value for name, value in zip(_MARKS, values, strict=True) if value}
+        message_id = marks.get("message_id")
+        at = latest.get(message_id, at)
         if not groups or any(known[at].get(name, value) != value for name, value in marks.items()):
             at = len(groups)
             groups.append([])
             known.append({})
-        if update.message_id:
-            latest[update.message_id] = at
+        if message_id:
+            latest[message_id] = at
         known[at].update(marks)
-        groups[at].append(update)
+        groups[at].extend(alike)
     return groups
 
 
