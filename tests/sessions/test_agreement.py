@@ -185,18 +185,26 @@ class Pair:
         await self.go_back(number, lambda side: side.run.restore(chosen(side, number)))
 
     async def resume(self, number):
-        await self.go_back(number, lambda side: side.open_run("resume_streaming", chosen(side, number)))
+        await self.go_back(number, lambda side: side.open_run("resume_streaming", chosen(side, number)), self.restored)
 
-    async def go_back(self, number, action):
+    async def go_back(self, number, action, forgets_a_restore=False):
         if not self.memory.checkpoints:
             return
-        session = await self.session()
+        session, newest = await self.session(), self.memory.checkpoints[-1]
         to_the_head = session.head == chosen(self.sqlite, number) and session.status is not SessionStatus.CANCELLED
         for side in self.sides:
             await action(side)
         self.restored, self.only_run_cancelled = True, False
-        await self.compare()
-        assert to_the_head or not self.last.repeated_calls
+        in_memory, on_sqlite = await self.views()
+        assert to_the_head or not on_sqlite.repeated_calls
+        if forgets_a_restore and in_memory != on_sqlite:
+            self.differs("A restore")
+            assert to_the_head or chosen(self.memory, number) == newest
+            assert without_keys(in_memory) == without_keys(on_sqlite) or is_one_map_retried(in_memory, on_sqlite)
+            await self.abandon()
+            return
+        assert in_memory == on_sqlite
+        self.note(in_memory)
 
     async def cancel_run(self, _):
         self.only_run_cancelled |= (await self.session()).status is not SessionStatus.CANCELLED
@@ -255,7 +263,13 @@ class Pair:
                     await anyio.sleep(0.001)
                 assert (await self.session()).status is SessionStatus.HALTED
             await self.sqlite.clock.advance(0)
-            await self.compare()
+            in_memory, on_sqlite = await self.views()
+            if status is SessionStatus.HALTED and on_sqlite.failed and is_one_map_retried(in_memory, on_sqlite):
+                self.differs("A failure")
+                await self.abandon()
+                return
+            assert in_memory == on_sqlite
+            self.note(in_memory)
 
     # What `attach` finds
 
@@ -317,13 +331,30 @@ class Pair:
         await self.retry()
         in_memory, on_sqlite = await self.views()
         # `retry` leaves out the siblings that had finished, and the outputs that it has shown.
-        assert set() < set(on_sqlite.repeated_calls) <= set(in_memory.repeated_calls)
-        if on_sqlite.repeated_calls != in_memory.repeated_calls and self.failed_by != self.memory.clock.now():
-            await self.abandon()  # A sibling that runs again later sets its timers and deadlines later.
+        assert set(on_sqlite.repeated_calls) <= set(in_memory.repeated_calls)
+        # A sibling's halt comes before a map's failed items run again.
+        assert on_sqlite.repeated_calls or (await self.session()).status is SessionStatus.HALTED
+        left_out = set(in_memory.repeated_calls) - set(on_sqlite.repeated_calls)
+        # A sibling that runs again sets its timers and deadlines later, and may succeed where its failure was caught.
+        had_failed = any(executor.startswith("flaky") for executor, *_ in left_out)
+        if had_failed or (left_out and self.failed_by != self.memory.clock.now()):
+            assert on_sqlite.steps
+            await self.abandon()
             return
         assert set(on_sqlite.outputs) <= set(in_memory.outputs)
         assert in_memory == attrs.evolve(on_sqlite, repeated_calls=in_memory.repeated_calls, outputs=in_memory.outputs)
         self.note(in_memory)
+
+
+def without_keys(view):
+    calls = sorted(call[:2] for call in view.new_calls + view.repeated_calls)
+    return attrs.evolve(view, new_calls=calls, repeated_calls=[])
+
+
+def is_one_map_retried(*views):
+    """Whether one side failed at once for a map's items that had failed before, and the other went on to retry them."""
+    stopped, went_on = sorted(views, key=lambda view: len(view.steps))
+    return stopped.failed and not stopped.steps and bool(went_on.steps)
 
 
 def chosen(side, number):
@@ -359,6 +390,11 @@ sequences = st.lists(st.tuples(st.sampled_from(COMMANDS), st.integers(0, 7)), mi
 @given(graphs, sequences)
 @example([["ask_and_halt"]], [("answer", 0)])
 @example([["flaky"]], [("fail", 1), ("send", 1), ("resume", 0)])
+@example([["flaky"]], [("fail", 1), ("send", 1), ("restore", 2), ("resume", 0)])
+@example([[["work"], "failure_edge"], [["flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
+@example([[["halt"]], [["flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
+@example([[["halt", "flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
+@example([[["halt", "flaky_map"]]], [("fail", 1), ("send", 1), ("watch", 0), ("restore", 0), ("attach", 0)])
 @pytest.mark.timeout(300 + 10 * SEQUENCES)
 async def test_the_same_commands_have_the_same_effects(graph, commands):
     await play(graph, commands)
