@@ -185,9 +185,11 @@ class Pair:
         await self.go_back(number, lambda side: side.run.restore(chosen(side, number)))
 
     async def resume(self, number):
-        await self.go_back(number, lambda side: side.open_run("resume_streaming", chosen(side, number)), self.restored)
+        forgotten = "Cancelling a run" if self.only_run_cancelled else "A restore" if self.restored else None
+        await self.go_back(number, lambda side: side.open_run("resume_streaming", chosen(side, number)), forgotten)
 
-    async def go_back(self, number, action, forgets_a_restore=False):
+    async def go_back(self, number, action, forgotten=None):
+        """`forgotten` names what a new run in process does not know of the run before it."""
         if not self.memory.checkpoints:
             return
         session, newest = await self.session(), self.memory.checkpoints[-1]
@@ -197,8 +199,8 @@ class Pair:
         self.restored, self.only_run_cancelled = True, False
         in_memory, on_sqlite = await self.views()
         assert to_the_head or not on_sqlite.repeated_calls
-        if forgets_a_restore and in_memory != on_sqlite:
-            self.differs("A restore")
+        if forgotten and in_memory != on_sqlite:
+            self.differs(forgotten)
             assert to_the_head or chosen(self.memory, number) == newest
             assert without_keys(in_memory) == without_keys(on_sqlite) or is_one_map_retried(in_memory, on_sqlite)
             await self.abandon()
@@ -391,6 +393,7 @@ sequences = st.lists(st.tuples(st.sampled_from(COMMANDS), st.integers(0, 7)), mi
 @example([["ask_and_halt"]], [("answer", 0)])
 @example([["flaky"]], [("fail", 1), ("send", 1), ("resume", 0)])
 @example([["flaky"]], [("fail", 1), ("send", 1), ("restore", 2), ("resume", 0)])
+@example([["flaky"]], [("fail", 1), ("send", 1), ("cancel_run", 0), ("resume", 0)])
 @example([[["work"], "failure_edge"], [["flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
 @example([[["halt"]], [["flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
 @example([[["halt", "flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
