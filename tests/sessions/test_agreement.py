@@ -192,7 +192,7 @@ class Pair:
         """`forgotten` names what a new run in process does not know of the run before it."""
         if not self.memory.checkpoints:
             return
-        session, newest = await self.session(), self.memory.checkpoints[-1]
+        session, to_the_newest = await self.session(), chosen(self.memory, number) == self.memory.checkpoints[-1]
         to_the_head = session.head == chosen(self.sqlite, number) and session.status is not SessionStatus.CANCELLED
         for side in self.sides:
             await action(side)
@@ -201,7 +201,7 @@ class Pair:
         assert to_the_head or not on_sqlite.repeated_calls
         if forgotten and in_memory != on_sqlite:
             self.differs(forgotten)
-            assert to_the_head or chosen(self.memory, number) == newest
+            assert to_the_head or to_the_newest
             assert without_keys(in_memory) == without_keys(on_sqlite) or is_one_map_retried(in_memory, on_sqlite)
             await self.abandon()
             return
@@ -393,7 +393,7 @@ sequences = st.lists(st.tuples(st.sampled_from(COMMANDS), st.integers(0, 7)), mi
 @example([["ask_and_halt"]], [("answer", 0)])
 @example([["flaky"]], [("fail", 1), ("send", 1), ("resume", 0)])
 @example([["flaky"]], [("fail", 1), ("send", 1), ("restore", 2), ("resume", 0)])
-@example([["flaky"]], [("fail", 1), ("send", 1), ("cancel_run", 0), ("resume", 0)])
+@example([["flaky"]], [("fail", 1), ("send", 1), ("fail", 0), ("cancel_run", 0), ("resume", 0)])
 @example([[["work"], "failure_edge"], [["flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
 @example([[["halt"]], [["flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
 @example([[["halt", "flaky_map"]]], [("fail", 1), ("send", 1), ("attach", 0)])
