@@ -58,7 +58,7 @@ class Block:
 
 class Side:
     def __init__(self, url, graph, group):
-        self.url = url
+        self.url, self.has_flaky_map = url, "flaky_map" in repr(graph)
         self.world, self.clock = random_graphs.World(), ManualClock(datetime(2030, 1, 1, tzinfo=UTC))
         self._workflow = random_graphs.build(graph, self.world)  # Building it for each run would double the time.
         self.environment = self.run = None

@@ -72,9 +72,16 @@ class Pair:
         return [await side.view() for side in self.sides]
 
     async def compare(self, took_input=False):
-        in_memory, on_sqlite = await self.views()
+        self.agree(*await self.views(), took_input)
+
+    def agree(self, in_memory, on_sqlite, took_input=False):
         assert in_memory == on_sqlite
         self.note(in_memory, took_input)
+
+    def is_one_map_retried(self, *views):
+        """Whether one side failed at once for a map's items that had failed before, and the other retried them."""
+        stopped, went_on = sorted(views, key=lambda view: len(view.steps))
+        return self.memory.has_flaky_map and stopped.failed and not stopped.steps and bool(went_on.steps)
 
     def note(self, view, took_input=False):
         self.last = view
@@ -202,11 +209,10 @@ class Pair:
         if forgotten and in_memory != on_sqlite:
             self.differs(forgotten)
             assert to_the_head or to_the_newest
-            assert without_keys(in_memory) == without_keys(on_sqlite) or is_one_map_retried(in_memory, on_sqlite)
+            assert without_keys(in_memory) == without_keys(on_sqlite) or self.is_one_map_retried(in_memory, on_sqlite)
             await self.abandon()
             return
-        assert in_memory == on_sqlite
-        self.note(in_memory)
+        self.agree(in_memory, on_sqlite)
 
     async def cancel_run(self, _):
         self.only_run_cancelled |= (await self.session()).status is not SessionStatus.CANCELLED
@@ -266,12 +272,11 @@ class Pair:
                 assert (await self.session()).status is SessionStatus.HALTED
             await self.sqlite.clock.advance(0)
             in_memory, on_sqlite = await self.views()
-            if status is SessionStatus.HALTED and on_sqlite.failed and is_one_map_retried(in_memory, on_sqlite):
+            if status is SessionStatus.HALTED and on_sqlite.failed and self.is_one_map_retried(in_memory, on_sqlite):
                 self.differs("A failure")
                 await self.abandon()
                 return
-            assert in_memory == on_sqlite
-            self.note(in_memory)
+            self.agree(in_memory, on_sqlite)
 
     # What `attach` finds
 
@@ -351,12 +356,6 @@ class Pair:
 def without_keys(view):
     calls = sorted(call[:2] for call in view.new_calls + view.repeated_calls)
     return attrs.evolve(view, new_calls=calls, repeated_calls=[])
-
-
-def is_one_map_retried(*views):
-    """Whether one side failed at once for a map's items that had failed before, and the other went on to retry them."""
-    stopped, went_on = sorted(views, key=lambda view: len(view.steps))
-    return stopped.failed and not stopped.steps and bool(went_on.steps)
 
 
 def chosen(side, number):
